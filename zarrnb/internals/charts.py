@@ -9,7 +9,6 @@ __all__ = ['brief', 'round_ticks', 'line_chart', 'bar_chart']
 import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,18 +39,18 @@ def round_ticks(low: float, high: float, log: bool = False) -> list[float]:
     return [i * step for i in range(first, max(last, first + 1) + 1)]
 
 
-@dataclass(frozen=True)
 class _Axis:
-    ticks: list[float]
-    start_px: float
-    stop_px: float
-    log: bool
+    def __init__(self, low: float, high: float, pixels: tuple[float, float], log: bool) -> None:
+        self.ticks, self.pixels = round_ticks(low, high, log), pixels
+        self.scale = math.log10 if log else float
+        self.ends = self.ticks[0], self.ticks[-1]
+        inside = [tick for tick in self.ticks if low <= tick <= high]
+        if log and len(inside) >= 2:  # Going on to the next power of ten would waste the space.
+            self.ticks, self.ends = inside, (low, high)
 
     def pixel(self, value: float) -> int:
-        scale = math.log10 if self.log else float
-        low, high = scale(self.ticks[0]), scale(self.ticks[-1])
-        share = (scale(value) - low) / (high - low)
-        return round(self.start_px + share * (self.stop_px - self.start_px))
+        ends = [self.scale(end) for end in self.ends]
+        return round(np.interp(self.scale(value), ends, self.pixels))
 
     def labels(self) -> list[tuple[int, str]]:
         exact = all(math.isclose(float(f"{tick:.3g}"), tick) for tick in self.ticks)
@@ -117,8 +116,8 @@ def line_chart(
         top += 22
         parts.append(svg.text(MARGIN, top, y_label, MUTED))
     bottom, left, right = top + 196, 64, WIDTH - 28
-    across = _Axis(round_ticks(low[0], high[0], log_x), left, right, log_x)
-    up = _Axis(round_ticks(low[1], high[1], log_y), bottom, top + 18, log_y)
+    across = _Axis(low[0], high[0], (left, right), log_x)
+    up = _Axis(low[1], high[1], (bottom, top + 18), log_y)
     for y, label in up.labels():
         parts += [svg.line([(left, y), (right, y)], svg.UNTOUCHED)]
         parts += [svg.text(left - 8, y + 5, label, MUTED, anchor="end")]
