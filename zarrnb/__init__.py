@@ -4,13 +4,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .internals.opening import open_array as open_array
+    from .internals.backends import register_backend as register_backend
+    from .internals.finishing import Padded as Padded
+    from .internals.sources import Source as Source
+    from .loading import DataLoader as DataLoader
+    from .pairing import ArrayDataset as ArrayDataset
+    from .pairing import Dataset as Dataset
+    from .streaming import Chunk as Chunk
+    from .streaming import open_array as open_array
+    from .streaming import open_group as open_group
+    from .streaming import stream_chunks as stream_chunks
+    from .streaming import stream_regions as stream_regions
+    from .streaming import write_array as write_array
 
 __version__ = "0.1.0"
 
 # A module loads when one of its names is first used, so that `import zarrnb` costs nothing.
 _NAMES_BY_MODULE = {
-    "internals.opening": ["open_array"],
+    "internals.backends": ["register_backend"],
+    "internals.finishing": ["Padded"],
+    "internals.sources": ["Source"],
+    "loading": ["DataLoader"],
+    "pairing": ["ArrayDataset", "Dataset"],
+    "streaming": ["Chunk", "open_array", "open_group", "stream_chunks", "stream_regions", "write_array"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = sorted(_MODULE_OF)
