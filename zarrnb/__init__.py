@@ -5,6 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .internals.backends import register_backend as register_backend
+    from .internals.explore_devices import explore_devices as explore_devices
+    from .internals.explore_pairing import explore_pairing as explore_pairing
+    from .internals.explore_reads import explore_reads as explore_reads
+    from .internals.explore_shuffle import explore_shuffle as explore_shuffle
+    from .internals.explore_timeline import explore_timeline as explore_timeline
     from .internals.finishing import Padded as Padded
     from .internals.sources import Source as Source
     from .loading import DataLoader as DataLoader
@@ -22,6 +27,11 @@ __version__ = "0.1.0"
 # A module loads when one of its names is first used, so that `import zarrnb` costs nothing.
 _NAMES_BY_MODULE = {
     "internals.backends": ["register_backend"],
+    "internals.explore_devices": ["explore_devices"],
+    "internals.explore_pairing": ["explore_pairing"],
+    "internals.explore_reads": ["explore_reads"],
+    "internals.explore_shuffle": ["explore_shuffle"],
+    "internals.explore_timeline": ["explore_timeline"],
     "internals.finishing": ["Padded"],
     "internals.sources": ["Source"],
     "loading": ["DataLoader"],
