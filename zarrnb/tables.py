@@ -80,10 +80,8 @@ class Table(StoredTable):
         x = self.features(batch, fill)
         if "target" not in batch:
             raise ValueError("The batch has no target. Use features(batch), or pass target=.")
-        y, gaps = batch["target"], self._n_unlabelled
-        if isinstance(y, np.ndarray | np.generic):
-            gaps = np.any(np.isnan(y) if self.classes is None else y < 0)
-        if gaps:
+        y = batch["target"]
+        if self._has_gaps(y):
             raise ValueError(
                 f"The target {self.target!r} has gaps, which no loss can use. "
                 "Pass drop_unlabelled=True to materialize."

@@ -100,20 +100,15 @@ def _describe_categories(
     coding = assign_codes(spill.tallies[column.position], column.missing, known)
     gaps = spill.n_rows - sum(coding.counts)
     if trained:
-        unseen = {
-            "unseen": sum(coding.counts[len(known) :]),
-            "unseen_labels": coding.labels[len(known) :],
-        }
-        return replace(trained, gaps=gaps, **unseen), coding
+        n_unseen, unseen = sum(coding.counts[len(known) :]), coding.labels[len(known) :]
+        return replace(trained, gaps=gaps, unseen=n_unseen, unseen_labels=unseen), coding
     if not column.declared and (pair := look_alikes(coding.labels)):
         _warn(
             f"Column {column.name!r} holds both {pair[0]!r} and {pair[1]!r}, which count as two "
             "categories. If that is right, declare the column in stypes= to silence this."
         )
-    stats = CategoryStats(gaps, coding.labels, coding.counts)
-    return Column(
-        column.name, "categorical", not column.declared, stats, gaps, column.missing
-    ), coding
+    stats, inferred = CategoryStats(gaps, coding.labels, coding.counts), not column.declared
+    return Column(column.name, "categorical", inferred, stats, gaps, column.missing), coding
 
 
 def _describe_numbers(spill: Spill, column: Field, trained: Column | None) -> Column:

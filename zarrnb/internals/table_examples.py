@@ -79,7 +79,7 @@ INSURANCE_STYPES = {
 
 def _policies(random: np.random.RandomState, first_id: int, n_rows: int) -> pa.Table:
     columns: dict[str, Any] = {"id": np.arange(first_id, first_id + n_rows)}
-    drawn = {}
+    drawn: dict[str, np.ndarray] = {}
     for name, (least, greatest, decimals, gaps) in _NUMBERS.items():
         drawn[name] = random.uniform(least, greatest, n_rows).round(decimals)
         text = pa.array(drawn[name], mask=random.rand(n_rows) < gaps).cast(pa.string())

@@ -62,9 +62,9 @@ class Options:
         for name, stype in self.stypes.items():
             if stype not in STYPES:
                 raise ValueError(f"stypes gives {stype!r} for {name!r}. Choose from {STYPES}.")
-        for option, name in (("target", self.target), ("id", self.id)):
-            if not isinstance(name, str | int | None):
-                raise TypeError(f"{option}={name!r} must be the name of one column.")
+        for option, value in (("target", self.target), ("id", self.id)):
+            if not isinstance(value, str | int | None):
+                raise TypeError(f"{option}={value!r} must be the name of one column.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal={self.decimal!r} must be '.' or ','.")
         if self.dayfirst not in (None, True, False):

@@ -98,7 +98,11 @@ def _parse_ids(block: Block, position: int, name: str, from_text: bool) -> tuple
     return text, False
 
 # %% ../../notebooks/internals/table_parsing.ipynb #36a1dea4
-SPILLED = {"numerical": np.dtype("f8"), "categorical": np.dtype("i4"), "timestamp": TIME}
+SPILLED: dict[str, np.dtype] = {
+    "numerical": np.dtype("f8"),
+    "categorical": np.dtype("i4"),
+    "timestamp": TIME,
+}
 PIECE_ROWS = 2**18
 
 

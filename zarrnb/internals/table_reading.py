@@ -74,10 +74,9 @@ class StoredTable(ArrayDataset):
         self._group = _open_group(store, storage_options)
         description: Any = self._group.attrs[FORMAT_KEY]
         keys = description["arrays"]
-        labels, counts = (
-            self._source(key)[:].tolist() if key in keys else []
-            for key in ("exact/labels", "exact/counts")
-        )
+        labels, counts = [], []
+        if "exact/labels" in keys:
+            labels, counts = (self._source(f"exact/{k}")[:].tolist() for k in ("labels", "counts"))
         self._schema = schema = read_schema(description, labels, counts)
         super().__init__(**{key: self._source(key) for key in BATCH_ARRAYS if key in keys})
         self._features = [c for stype in STYPES for c in schema.features if c.stype == stype]
@@ -100,7 +99,12 @@ class StoredTable(ArrayDataset):
         self.classes = typed_labels(getattr(target_stats, "categories", ())) if is_class else None
         self._row_shapes = {s: self._source(s).shape[1:] for s in STYPES if s in keys}
         self._scalings: dict[str, Scaling] = {}
-        self._n_unlabelled = schema.target.gaps if schema.target and schema.labelled else 0
+
+    def _has_gaps(self, y: Any) -> bool:
+        """Whether a target has gaps. Of a JAX array, which may be traced, the table answers."""
+        if isinstance(y, np.ndarray | np.generic):
+            return bool((np.isnan(y) if self.classes is None else np.less(y, 0)).any())
+        return self._schema.labelled and self.gaps[str(self.target)] > 0
 
     def _matrix(self, batch: Mapping[str, Any], stype: str) -> Any:
         return batch_matrix(batch, stype, self._row_shapes[stype])
@@ -180,8 +184,9 @@ class StoredTable(ArrayDataset):
         self._check_current()
         values = one_value_a_row(predictions, len(self))
         if self.classes is not None and self.classes.dtype == values.dtype == bool:
-            spelling = dict(zip(self.classes, self.stats[str(self.target)].categories, strict=True))
-            values = np.where(values, spelling.get(True, "True"), spelling.get(False, "False"))
+            labels = self.stats[str(self.target)].categories
+            spelling = {label.lower(): label for label in labels}
+            values = np.where(values, spelling.get("true", "True"), spelling.get("false", "False"))
 
         def pieces() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             ids = None if self.id is None else self._source("exact/id")

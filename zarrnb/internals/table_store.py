@@ -7,6 +7,7 @@ __all__ = ['FORMAT_KEY', 'FORMAT_VERSION', 'BATCH_ARRAYS', 'MEMBERS', 'target_sc
 
 # %% ../../notebooks/internals/table_store.ipynb #56c679b7
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -100,24 +101,35 @@ def _create(
     )
 
 
+def _attributes(key: str, schema: Schema) -> dict[str, Any]:
+    """What a reader without zarrnb needs to know about an array."""
+    if key.startswith("exact/"):
+        columns = schema.stored(key.removeprefix("exact/").replace("nanoseconds", "timestamp"))
+    else:
+        columns = [c for c in schema.columns if (c.stype, "target")[c is schema.target] == key]
+    extra: dict[str, dict[str, Any]] = {
+        "timestamp": {"fields": TIME_FIELDS},
+        "exact/timestamp": {"units": "microseconds since 1970-01-01"},
+    }
+    return {"columns": [column.name for column in columns]} | extra.get(key, {})
+
+
 def _write_rows(group: zarr.Group, table: Converted) -> None:
     schema, arrays = table.schema, {}
     width = sum(7 if column.stype == "timestamp" else 1 for column in schema.columns)
     slab_rows = min(2**16, 2 ** max(6, (_SLAB_CELLS // width).bit_length() - 1))
-    for start in range(0, schema.n_rows, slab_rows):
+    for key, row in _slab(table, 0, 1):
+        shape, attributes = (schema.n_rows, *row.shape[1:]), _attributes(key, schema)
+        chunk_rows = slab_rows if key.startswith("exact/") else slab_rows // 8
+        arrays[key] = _create(group, key, shape, row.dtype, chunk_rows, **attributes)
+
+    def write(start: int) -> None:
         for key, values in _slab(table, start, slab_rows):
-            if key not in arrays:
-                stype = key.removeprefix("exact/").replace("nanoseconds", "timestamp")
-                names = [column.name for column in schema.stored(stype)]
-                attributes: dict[str, Any] = {"columns": names[: values.shape[-1]]} if names else {}
-                if key == "timestamp":
-                    attributes = {"columns": names, "fields": TIME_FIELDS}
-                if key == "exact/timestamp":
-                    attributes["units"] = "microseconds since 1970-01-01"
-                chunk_rows = slab_rows if key.startswith("exact/") else slab_rows // 8
-                shape = (schema.n_rows, *values.shape[1:])
-                arrays[key] = _create(group, key, shape, values.dtype, chunk_rows, **attributes)
             arrays[key][start : start + len(values)] = values
+
+    # Two threads, so that one slab is prepared while another is compressed.
+    with ThreadPoolExecutor(2, "zarrnb-table") as pool:
+        list(pool.map(write, range(0, schema.n_rows, slab_rows)))
 
 
 def _write_ids(group: zarr.Group, table: Converted) -> None:
@@ -162,15 +174,13 @@ def write_store(path: Path, table: Converted) -> None:
     if labels:
         _create(group, "exact/labels", (len(labels),), str, 2**16)[:] = np.array(labels, object)
         _create(group, "exact/counts", (len(labels),), "i8", 2**16)[:] = np.array(counts)
-    group.attrs[FORMAT_KEY] = (
-        {"version": FORMAT_VERSION}
-        | vars(schema)
-        | {
-            "arrays": sorted(k for k, m in group.members(max_depth=1) if isinstance(m, zarr.Array)),
-            "features": [_column_to_json(column) for column in schema.features],
-            "target": schema.target and _column_to_json(schema.target),
-        }
-    )
+    group.attrs[FORMAT_KEY] = {
+        "version": FORMAT_VERSION,
+        **vars(schema),
+        "arrays": sorted(k for k, m in group.members(max_depth=1) if isinstance(m, zarr.Array)),
+        "features": [_column_to_json(column) for column in schema.features],
+        "target": _column_to_json(schema.target) if schema.target else None,
+    }
 
 
 def _column_from_json(
@@ -178,7 +188,8 @@ def _column_from_json(
 ) -> Column:
     entry = entry | {"missing": tuple(entry["missing"])}
     n_unseen = entry.pop("n_unseen_labels")
-    stats = {k: tuple(v) if isinstance(v, list) else v for k, v in entry.pop("stats").items()}
+    stats = dict(entry.pop("stats"))
+    stats |= {name: tuple(value) for name, value in stats.items() if isinstance(value, list)}
     if entry["stype"] == "numerical":
         return Column(**entry, stats=NumberStats(**stats))
     if entry["stype"] == "timestamp":

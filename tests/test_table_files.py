@@ -1,0 +1,352 @@
+"""Files as people save them give the same table as a clean one, or an error that says why."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import os
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from zarrnb import materialize
+from zarrnb.internals import table_csv, table_files
+
+CLEAN = """id,price,town,day,y
+1,1234.5,Malmö,2024-01-31,1
+2,,Oslo,2024-02-03,2
+3,-0.25,,,3
+4,7,Oslo,2023-12-01,4
+"""
+EXPECTED = {
+    "id": [1, 2, 3, 4],
+    "price": [1234.5, None, -0.25, 7],
+    "town": ["Malmö", "Oslo", None, "Oslo"],
+    "day": [pd.Timestamp(d) if d else None for d in ("2024-01-31", "2024-02-03", "", "2023-12-01")],
+    "y": [1, 2, 3, 4],
+}
+
+
+def contents(table):
+    frame = table.to_pandas()
+    return {name: [None if pd.isna(v) else v for v in frame[name]] for name in frame}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(data, name="t.csv", **options):
+        if isinstance(data, str | bytes):
+            (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+            data = tmp_path / name
+        return materialize(data, tmp_path / "t.zarr", **options)
+
+    return read
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(table_csv, "BLOCK_BYTES", 128)
+
+
+def zipped(**members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return buffer.getvalue()
+
+
+def rewritten(**dialect):
+    csv.writer(out := io.StringIO(), **dialect).writerows(csv.reader(io.StringIO(CLEAN)))
+    return out.getvalue()
+
+
+def with_days(*days):
+    text = CLEAN
+    for old, new in zip(("2024-01-31", "2024-02-03", "2023-12-01"), days, strict=True):
+        text = text.replace(old, new)
+    return text
+
+
+SEMICOLONS = CLEAN.replace(",", ";")
+SAVED_AS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "semicolons": SEMICOLONS,
+    "decimal commas": SEMICOLONS.replace(".", ","),
+    "thousands points": SEMICOLONS.replace(".", ",").replace("1234", "1.234"),
+    "thousands spaces": SEMICOLONS.replace(".", ",").replace("1234", "1\u202f234"),
+    "thousands commas": CLEAN.replace("1234.5", '"$1,234.50"').replace("-0.25", "(0.25)"),
+    "minus signs": CLEAN.replace("-0.25", "−0.25").replace(",7,", ",+7,"),
+    "sep line": "sep=;\n" + SEMICOLONS,
+    "bom": CLEAN.encode("utf-8-sig"),
+    "bom and quotes": rewritten(quoting=csv.QUOTE_ALL).encode("utf-8-sig"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "separate accents": CLEAN.replace("ö", "o\u0308"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "title": "Prices, by town\n\n" + CLEAN,
+    "padded title": "Prices,,,,\n,,,,\n" + CLEAN,
+    "comments": "# Exported: today\n# a, b, c, d, e, f, g\n" + CLEAN,
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "empty rows": CLEAN.replace("\n2", "\n\n,,,,\n   \n2") + ",,,,\n\n",
+    "spaces": CLEAN.replace(",", " , "),
+    "spaces before quotes": rewritten(quoting=csv.QUOTE_ALL).replace('","', '", "'),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "trailing separator on rows": CLEAN.replace("\n", ",\n").replace("y,\n", "y\n"),
+    **{
+        f"gaps as {word}": CLEAN.replace(",,", f",{word},").replace(",,", f",{word},")
+        for word in ("NA", "N/A", "null", "NaN", "?", "-", "\\N")
+    },
+    "day first": with_days("31/01/2024", "03/02/2024", "01/12/2023"),
+    "month first": with_days("1/31/24", "2/3/24", "12/1/23"),
+    "dotted dates": with_days("31.01.2024", "3.2.2024", "1.12.2023"),
+    "month names": with_days("31 Jan 2024", '"Sat, February 3rd, 2024"', "01-DEC-23"),
+    "midnights": with_days("2024/01/31 12:00 AM", "2024-02-03T00:00:00.000", "2023-12-01 0:00"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "zip": zipped(**{"t.csv": CLEAN, "__MACOSX/._t.csv": "junk"}),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_saved_form_gives_the_clean_table(read, form):
+    assert contents(read(SAVED_AS[form], id="id", target="y")) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "kind", ["pandas", "index", "polars", "arrow", "reader", "parquet", "folder", "feather"]
+)
+def test_frames_and_columnar_files_give_the_clean_table(read, tmp_path, kind):
+    frame = pd.read_csv(io.StringIO(CLEAN))
+    arrow = pa.Table.from_pandas(frame.assign(day=pd.to_datetime(frame["day"])))
+    (tmp_path / "parts").mkdir()
+    for path, rows in (("t.parquet", arrow), ("parts/0.pq", arrow[:3]), ("parts/1.pq", arrow[3:])):
+        pq.write_table(rows, tmp_path / path, row_group_size=2)
+    pl.from_arrow(arrow).write_ipc(tmp_path / "t.arrow")
+    source = {
+        "pandas": frame,
+        "index": frame.set_index("id").astype({"town": "category", "y": "Int8"}),
+        "polars": pl.from_arrow(arrow).cast({"town": pl.Categorical, "day": pl.Date}),
+        "arrow": pa.concat_tables([arrow[:0], arrow[:1], arrow[1:]]),
+        "reader": arrow.to_reader(),
+        "parquet": tmp_path / "t.parquet",
+        "folder": tmp_path / "parts",
+        "feather": tmp_path / "t.arrow",
+    }[kind]
+    assert contents(read(source, id="id", target="y")) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("x\n1,5\n2,25\n", {}, [1.5, 2.25]),
+        ('x\n1\n""\n\n3\n', {}, [1, None, 3]),
+        ("x,b\n1.234,a\n", {}, [1.234]),
+        ("x;b\n1.234;2,5\n", {}, [1234]),
+        ("x;b\n1.234;2.5\n", {}, [1.234]),
+        ("x;b\n1.234;a\n", {"decimal": ","}, [1234]),
+        ("x;b\n1,234;a\n", {"decimal": "."}, [1234]),
+        ('x,b\n"12,34,567",a\n12.5%,a\n3-,a\n', {}, [1234567, 0.125, -3]),
+        ("x,b\n-999,a\n-999.0,a\nlost,a\n1,a\n", {"missing": [-999, "lost"]}, [None] * 3 + [1]),
+        ("x,b\nN/A,1\nyes,1\n", {"missing": {"x": []}}, ["N/A", "yes"]),
+        ("x,b\nNA,NA\nUS,1\n", {}, ["NA", "US"]),
+        ("x,b\nNone,None\nMinor,1\n", {}, ["None", "Minor"]),
+        ("x,b\nNone,1\nNone,2\n", {}, ["None", "None"]),
+        ("x,b\n02134,1\n90210,2\n", {}, ["02134", "90210"]),
+        ("x,b\nTRUE,1\ntrue,1\nFalse,1\n", {}, [True, True, False]),
+        ('x,b\n5\'11",1\n"Hi" there,2\n"a\n""b""",3\n', {}, ["5'11\"", '"Hi" there', 'a\n"b"']),
+        ("1,2\n3,4\n", {"header": ["x", "b"]}, [1, 3]),
+        ("a,b\nx,y\n3,4\n", {"header": 2}, [3]),
+        ("x:b\n1:2\n", {"separator": ":"}, [1]),
+        ("x,b\nМосква,1\n".encode("cp1251"), {"encoding": "cp1251"}, ["Москва"]),
+        ("x,x2,x2\n1,2,3\n", {"columns": ["x"]}, [1]),
+    ],
+)
+def test_values(read, text, options, expected):
+    assert contents(read(text, **options))["x"] == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        ("2023-12-23 15:21:39.134960|2023-12-23 15:21:39", {}, None),
+        ("2023-12-23 15:21:39.123456789|1969-12-31 23:59:59.999999999", {}, None),
+        ("0001-01-01|9999-12-31", {}, None),
+        ("2024-03-01T12:00Z|2024-03-01 12:00:00 +0530|2024-03-01 12:00-08", {}, None),
+        ("01/02/2024", {"dayfirst": True}, "2024-02-01"),
+        ("01/02/2024 1:05:06 pm", {"dayfirst": False}, "2024-01-02 13:05:06"),
+        ("20240131|2024-02", {"stypes": {"x": "timestamp"}}, "2024-01-31|2024-02-01"),
+        ("45322.5", {"stypes": {"x": "timestamp"}}, "2024-01-31 12:00"),
+        (
+            "1706659200|1706659200500",
+            {"stypes": {"x": "timestamp"}},
+            "2024-01-31|2024-01-31 00:00:00.5",
+        ),
+    ],
+)
+def test_times(read, cells, options, expected):
+    table = read("x\n" + cells.replace("|", "\n"), **options)
+    assert contents(table)["x"] == [pd.Timestamp(t) for t in (expected or cells).split("|")]
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "words"),
+    [
+        ("a,x\n1,01/01/2024\n1,01/02/2024\n", {}, "line 3, column 'x'.*'01/02/2024'.*dayfirst="),
+        ("a;x\n1;1.234\n", {}, "line 2, column 'x'.*'1.234'.*decimal="),
+        ('a,x\n1,"1,234"\n', {}, "line 2, column 'x'.*'1,234'.*decimal="),
+        ("a,x\n1,13/01/2024\n1,14/01/2024\n1,01/13/2024\n", {}, "line 4.*with dayfirst=True"),
+        ("a,x\n1,13/01/2024\n", {"dayfirst": False}, "line 2.*with dayfirst=False"),
+        ("a,x\n1,1.5\n", {"decimal": ","}, "line 2.*with decimal=','"),
+        ("a,x\n1,2024-02-30\n", {"stypes": {"x": "timestamp"}}, "line 2.*not a date"),
+        ('T\n\na,x\n"b\nc",1\n\n,\nd,2\ne,#DIV/0!\n', {}, "line 9, column 'x'.*#DIV/0!.*missing="),
+        ("a,x\n1,2\n1,2,3\n1,2\n1,2\n1,2\n", {}, "line 3: found 3 cells where the header has 2"),
+        ("a,x\n1,2\n1,2\n1", {}, "line 4: found 1 cells"),
+        ('a,x\n1,2\n1,"cut', {}, "line 3: a quote opens"),
+        ("1,2\n3,4\n", {}, "only numbers.*header="),
+        ("a,a\n1,2\n", {}, "both named 'a'"),
+        ("", {}, "is empty"),
+        ("a,x\n", {}, "no rows"),
+        ("a,x\nb,Москва\n".encode("cp1251"), {}, "line 2.*encoding="),
+        ("a,x\nb,é\n".encode() + b"b,\xe9\n", {}, "line 3.*encoding="),
+        (b"a,x\nb,\xe9\n", {"encoding": "utf-8"}, "not valid utf-8"),
+        (gzip.compress(CLEAN.encode())[:-12], {}, "cut short"),
+        (zipped(a="x\n1", b="x\n2"), {}, "holds 2 files"),
+        (zipped(**{"[Content_Types].xml": "", "b": ""}), {}, "workbook"),
+        (bytes(range(256)) * 4, {}, "not text"),
+        ('[{"a": 1}]', {}, "JSON"),
+        (b"PAR1\x15 and no more", {}, "cannot be read as parquet"),
+        (CLEAN, {"target": "prize"}, "no column 'prize'.*Did you mean 'price'"),
+        (CLEAN, {"stypes": {"town": "text"}}, "Choose from"),
+        (CLEAN, {"stypes": {"town": "categorical"}, "columns": ["price"]}, "leaves it out"),
+        (CLEAN, {"target": "day"}, "holds times"),
+        (CLEAN, {"target": "y", "id": "y"}, "is the id"),
+        (CLEAN, {"target": "y", "columns": []}, "no column to use as a feature"),
+        (CLEAN, {"drop_unlabelled": True}, "needs a target"),
+        ("x,y\n1,inf\n", {"target": "y"}, "infinities"),
+        ("x,y\n1,\n", {"target": "y"}, "has no values"),
+        (pa.table({"x": [[1]]}), {}, "'x' holds list"),
+        (pa.table({"x": ["1", "2", "a"]}), {}, r"row 2 \(counted from 0\), column 'x'"),
+        (pa.table({"x": [1]}), {"separator": ";"}, "is for text files"),
+    ],
+    ids=lambda value: value[:24] if isinstance(value, str) else "",
+)
+def test_bad_input_is_named_and_leaves_nothing(read, tmp_path, data, options, words):
+    with pytest.raises(ValueError, match=words):
+        read(data, **options)
+    assert set(os.listdir(tmp_path)) <= {"t.csv"}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("name,x\na,1\nb,2\nTotal,3\n", "last row.*'Total'"),
+        ("sex,x\nMale,1\nMALE,2\n", "both 'MALE' and 'Male'"),
+        ("t\n2024-01-31T00:00Z\n2024-01-31T00:00\n", "with a zone and times without"),
+    ],
+)
+def test_a_likely_mistake_is_kept_with_a_warning(read, text, words):
+    with pytest.warns(UserWarning, match=words):
+        assert len(read(text)) == text.count("\n") - 1
+
+
+@pytest.mark.usefixtures("small_blocks")
+class TestLateRows:
+    @pytest.mark.parametrize(
+        ("early", "late", "expected"),
+        [
+            ("", "1.5", 1.5),
+            ("NA", "1.5", 1.5),
+            ("1", "1.5", 1.5),
+            ("1", '"1,234.5"', 1234.5),
+            ("", "text", "text"),
+            ("", "2024-01-31", pd.Timestamp("2024-01-31")),
+            ("01/02/2024", "13/02/2024", pd.Timestamp("2024-02-13")),
+            ("90210", "02134", "02134"),
+        ],
+    )
+    def test_the_first_block_fixes_no_type(self, read, early, late, expected):
+        table = read("a,x\n" + f"1,{early}\n" * 60 + f"1,{late}\n")
+        assert contents(table)["x"][-1] == expected
+
+    def test_text_on_the_last_row_is_reported_and_can_be_settled(self, read):
+        text = "a,x\r\n" + '"b\r\nc",1\r\n' * 100 + "d,oops\r\n"
+        with pytest.raises(ValueError, match=r"line 202, column 'x': 'oops'.*1 of 101"):
+            read(text)
+        assert read(text, missing=["oops"]).gaps["x"] == 1
+        assert read(text, stypes={"x": "categorical"}).stats["x"].categories == ("1", "oops")
+
+    def test_a_late_byte_decides_the_encoding(self, read):
+        text = "a,x\n" + "1,plain\n" * 40_000 + "1,Malmö\n"
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(table_csv, "BLOCK_BYTES", 2**16)
+            assert read(text.encode("cp1252")).stats["x"].categories == ("plain", "Malmö")
+
+    @pytest.mark.parametrize("seed", range(6))
+    def test_awkward_cells_survive_any_block_border(self, read, seed):
+        random = np.random.RandomState(seed)
+        parts = ["a", "é", ",", '"', "\n", "\n\n", ";", " ", "b" * 150]
+        cells = ["<" + "".join(random.choice(parts, random.randint(6))) + ">" for _ in range(80)]
+        writer = csv.writer(out := io.StringIO(), lineterminator=("\n", "\r\n", "\r")[seed % 3])
+        out.write("x,n\n")
+        for n, cell in enumerate(cells):
+            writer.writerow([cell, n]) if seed % 3 < 2 else out.write(
+                f'"{cell.replace(chr(34), chr(34) * 2)}",{n}\r'
+            )
+        text = out.getvalue() + 'stray" quote,80\n' * (seed > 2)
+        got = contents(
+            read(text.encode(("utf-8", "utf-16")[seed % 2]), stypes={"x": "categorical"})
+        )
+        assert got["x"] == cells + ['stray" quote'] * (seed > 2)
+
+
+def test_limits_are_named(read, monkeypatch):
+    with pytest.raises(ValueError, match="50,001 columns, and the limit is 50,000"):
+        read(",".join(f"c{i}" for i in range(50_001)) + "\n" + "1," * 50_000 + "1\n")
+    monkeypatch.setattr("zarrnb.internals.table_categories.MAX_CATEGORIES", 3)
+    with pytest.raises(ValueError, match=r"'x' passes the limit of 3 categories.*id='x'"):
+        read("x\na\nb\nc\nd\n")
+    assert len(read("a,x\n1," + "b" * 2**20).stats["x"].categories[0]) == 2**20
+    with pytest.raises(ValueError, match=r"line 2: the row runs past the limit of 32MiB"):
+        read(gzip.compress(b"a,x\n1," + b"b" * (table_files.MAX_ROW_BYTES + 2**22), 1))
+
+
+@pytest.fixture
+def samples():
+    if not os.environ.get("ZARRNB_SAMPLES"):
+        pytest.skip("set ZARRNB_SAMPLES to the folder of public sample files")
+    return Path(os.environ["ZARRNB_SAMPLES"], "tables")
+
+
+@pytest.mark.parametrize(
+    ("name", "time"),
+    [
+        ("birdstrikes.csv", "Flight Date"),
+        ("nycflights13_weather.csv", "time_hour"),
+        ("penguins_raw.csv", "Date Egg"),
+    ],
+)
+def test_public_tables_match_pandas(read, samples, name, time):
+    table = read(samples / name)
+    gaps = {"keep_default_na": False, "na_values": ["", "NA"]}
+    frame = pd.read_csv(samples / name, parse_dates=[time], float_precision="round_trip", **gaps)
+    assert contents(table) == {c: [None if pd.isna(v) else v for v in frame[c]] for c in frame}
+    assert np.isfinite(table.features(table[:])).all()
+    if name == "birdstrikes.csv":
+        damage = table.stats["Effect Amount of damage"]
+        assert (damage.categories[0], damage.counts[0]) == ("None", 8939)
+        assert table.stats["Speed IAS in knots"].gaps == 2836

@@ -1,0 +1,203 @@
+"""A table store is reused only when nothing changed, is never half written, and stays readable."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+
+from zarrnb import materialize, open_table
+from zarrnb.internals import table_caching
+
+FIXTURES = Path(__file__).parent / "fixtures" / "table_v1"
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n1,10\n2,20\n")
+    return tmp_path / "t.csv"
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "t.zarr"
+
+
+@pytest.fixture
+def conversions(monkeypatch):
+    calls, convert = [], table_caching.convert
+    monkeypatch.setattr(table_caching, "convert", lambda *a: calls.append(1) or convert(*a))
+    return calls
+
+
+def test_a_store_is_reused_until_something_changes(source, store, conversions):
+    materialize(source, store)
+    materialize(str(source), str(store))
+    source.touch()
+    materialize(source, store)
+    assert len(conversions) == 1
+    before = source.stat()
+    source.write_text("x,y\n1,10\n3,20\n")
+    os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert materialize(source, store).stats["x"].mean == 2
+    assert materialize(source, store, target="y").feature_names == ["x"]
+    materialize(source, store, target="y", overwrite=True)
+    assert len(conversions) == 4
+
+
+def test_a_frame_is_reused_by_its_contents(store, conversions):
+    frame = pd.DataFrame({"c": pd.Categorical(["a", "b"]), "x": [1.0, None]})
+    materialize(frame, store)
+    materialize(frame.copy(), store)
+    assert len(conversions) == 1
+    frame["c"] = frame["c"].cat.rename_categories(["a", "z"])
+    assert materialize(frame, store).stats["c"].categories == ("a", "z")
+
+
+def test_test_data_follows_a_changed_training_table(source, store, tmp_path):
+    for values in ([0, 2], [4, 6]):
+        materialize({"x": values}, tmp_path / "train.zarr")
+        test = materialize(source, store, like=tmp_path / "train.zarr")
+        assert test[0]["numerical"] == 1 - np.mean(values)
+    with pytest.raises(ValueError, match="would be lost"):
+        materialize(source, store, like=test)
+
+
+def test_a_damaged_store_is_an_error_and_is_converted_again(source, store):
+    materialize(source, store)
+    (store / "numerical" / "c.0.0").unlink()
+    with pytest.raises(OSError, match="absent"):
+        open_table(store)[:]
+    assert materialize(source, store)[:]["numerical"].tolist() == [[-1, -1], [1, 1]]
+
+
+def test_a_table_notices_that_its_store_was_replaced(source, store):
+    earlier = materialize(source, store, id="x")
+    materialize(source, store, id="y")
+    with pytest.raises(ValueError, match="was replaced"):
+        _ = earlier.ids
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("kind", ["folder", "file", "zarr", "table with more", "source's folder"])
+def test_what_is_not_ours_is_never_overwritten(source, store, tmp_path, kind, overwrite):
+    if kind == "zarr":
+        zarr.create_group(store)
+    elif kind == "table with more":
+        materialize({"z": [1]}, store)
+    if kind in ("folder", "table with more"):
+        store.mkdir(exist_ok=True)
+        (store / "model.npz").write_text("weights")
+    elif kind == "file":
+        store.write_text("notes")
+
+    def snapshot():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    before = snapshot()
+    with pytest.raises(FileExistsError):
+        materialize(source, tmp_path if kind == "source's folder" else store, overwrite=overwrite)
+    assert snapshot() == before
+
+
+def test_an_empty_folder_and_a_link_are_good_places(source, store, tmp_path):
+    store.mkdir()
+    (link := tmp_path / "link").symlink_to(store)
+    assert len(materialize(source, link)) == len(open_table(store)) == 2
+    assert link.is_symlink()
+
+
+KILLED = """
+import os, pathlib, sys, zarr, zarrnb
+owner, name, n_calls = {hook}
+original, calls = getattr(owner, name), []
+def dying(*args):
+    calls.append(1)
+    return os._exit(9) if len(calls) == n_calls else original(*args)
+setattr(owner, name, dying)
+zarrnb.materialize(*sys.argv[1:])
+"""
+
+
+@pytest.mark.parametrize("hook", ["zarr.Array, '__setitem__', 2", "pathlib.Path, 'rename', 2"])
+def test_a_killed_conversion_leaves_the_earlier_store(source, store, tmp_path, hook):
+    materialize(source, store)
+    source.write_text("x,y\n5,1\n")
+    killed = subprocess.run([sys.executable, "-c", KILLED.format(hook=hook), source, store])
+    assert killed.returncode == 9
+    assert open_table(store).to_pandas()["x"].tolist() == [1, 2]
+    assert materialize(source, store).to_pandas()["x"].tolist() == [5]
+    assert sorted(os.listdir(tmp_path)) == ["t.csv", "t.zarr"]
+
+
+def test_a_failed_conversion_leaves_the_earlier_store(source, store, monkeypatch):
+    materialize(source, store)
+    write = table_caching.write_store
+    monkeypatch.setattr(
+        table_caching, "write_store", lambda *a: (write(*a), source.write_text("x"))
+    )
+    with pytest.raises(ValueError, match="changed while it was being read"):
+        materialize(source, store, target="y")
+    assert open_table(store).feature_names == ["x", "y"]
+
+
+def test_callers_at_once_share_one_conversion(source, store, conversions):
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda _: len(materialize(source, store)), range(4))) == [2] * 4
+    assert len(conversions) == 1
+
+
+def test_a_new_process_needs_only_the_training_store(source, store, tmp_path):
+    materialize(source, store, target="y")
+    source.unlink()
+    script = (
+        "import zarrnb; test = zarrnb.materialize({'x': [3]}, 'new.zarr', like='t.zarr');"
+        "test.write_predictions('out.csv', test.unscale(test.features(test[:])))"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert (tmp_path / "out.csv").read_text() == "row,y\n0,30.0\n"
+
+
+def test_other_things_do_not_open_as_tables(source, store):
+    with pytest.raises(FileNotFoundError, match="t.zarr"):
+        open_table(store)
+    with pytest.raises(ValueError, match="not a table store"):
+        open_table(source)
+    materialize(source, store)
+    group = zarr.open_group(store)
+    group.attrs["zarrnb_table"] |= {"version": 2, "fingerprint": ""}
+    with pytest.raises(ValueError, match="format 2.*Upgrade"):
+        open_table(store)
+    with pytest.raises(FileExistsError, match="newer zarrnb"):
+        materialize(source, store)
+
+
+def test_format_1_still_opens_and_is_what_we_write(store):
+    frozen = open_table(FIXTURES / "train.zarr")
+    assert frozen.ids.tolist() == ["007", "8", "9"]
+    assert frozen.stats["town"].categories == ("Oslo", "Malmö")
+    assert frozen.to_pandas()["at"][0] == pd.Timestamp("2023-12-23 15:21:39.134960")
+    x, y = frozen.xy(frozen[:])
+    np.testing.assert_allclose(
+        x[:, :3], [[-1, -(0.5**0.5), -1], [0, 2**0.5, -1], [1, -(0.5**0.5), 1]], 1e-6
+    )
+    np.testing.assert_allclose(frozen.unscale(y), [1, 2, 6], 1e-6)
+    again = materialize(FIXTURES / "train.csv", store, like=frozen)
+    np.testing.assert_array_equal(again.features(again[:]), x)
+    fresh = materialize(FIXTURES / "train.csv", store, id="id", target="y")
+    assert fresh.stats == frozen.stats
+
+
+def test_the_store_is_plain_zarr(store):
+    materialize(FIXTURES / "train.csv", store, id="id", target="y")
+    group = zarr.open_group(store, mode="r")
+    assert group.attrs["zarrnb_table"]["version"] == 1
+    assert group["exact/numerical"].attrs["columns"] == ["size", "y"]
+    np.testing.assert_array_equal(group["exact/numerical"][:], [[10, 1], [np.nan, 2], [30, 6]])
+    towns = group["exact/labels"][:][group["exact/categorical"][:, 0]]
+    assert towns.tolist() == ["Oslo", "Malmö", "Oslo"]
