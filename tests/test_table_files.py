@@ -343,7 +343,9 @@ def samples():
 def test_public_tables_match_pandas(read, samples, name, time):
     table = read(samples / name)
     gaps = {"keep_default_na": False, "na_values": ["", "NA"]}
-    frame = pd.read_csv(samples / name, parse_dates=[time], float_precision="round_trip", **gaps)
+    frame = pd.read_csv(samples / name, parse_dates=[time], **gaps)
+    text = pd.read_csv(samples / name, dtype=object, **gaps)
+    frame.update(text[frame.select_dtypes(float).columns].astype(float))  # Rounded correctly.
     assert contents(table) == {c: [None if pd.isna(v) else v for v in frame[c]] for c in frame}
     assert np.isfinite(table.features(table[:])).all()
     if name == "birdstrikes.csv":

@@ -164,14 +164,14 @@ def test_a_new_process_needs_only_the_training_store(source, store, tmp_path):
 
 
 def test_other_things_do_not_open_as_tables(source, store):
-    with pytest.raises(FileNotFoundError, match="t.zarr"):
+    with pytest.raises(FileNotFoundError, match="no table at"):
         open_table(store)
     with pytest.raises(ValueError, match="not a table store"):
         open_table(source)
     materialize(source, store)
     group = zarr.open_group(store)
     group.attrs["zarrnb_table"] |= {"version": 2, "fingerprint": ""}
-    with pytest.raises(ValueError, match="format 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
         open_table(store)
     with pytest.raises(FileExistsError, match="newer zarrnb"):
         materialize(source, store)

@@ -17,7 +17,8 @@ from zarrnb import DataLoader, materialize
 from zarrnb.internals import table_parsing, table_stats
 from zarrnb.internals.table_examples import INSURANCE_STYPES, write_insurance
 
-FIELDS = ("year", "month", "day", "weekday", "hour", "minute", "second")
+FIELDS = {name: name for name in ("year", "month", "day", "weekday", "hour", "minute", "second")}
+FIELDS["weekday"] = "day_of_week"
 TARGET, START = "Premium Amount", "Policy Start Date"
 
 
@@ -32,7 +33,8 @@ def insurance(tmp_path_factory):
     folder = tmp_path_factory.mktemp("insurance")
     write_insurance(folder / "train.csv", 70_000)
     write_insurance(folder / "test.csv", 301, seed=1, first_id=70_000, target=False)
-    read = partial(pd.read_csv, parse_dates=[START], float_precision="round_trip")
+    exactly = {"Health Score": lambda text: float(text or "nan")}
+    read = partial(pd.read_csv, parse_dates=[START], converters=exactly)
     frames = read(folder / "train.csv"), read(folder / "test.csv")
     frames[1].loc[::7, START] = pd.NaT
     frames[1].iloc[:, ::-1].to_csv(folder / "test.csv", index=False)
@@ -55,7 +57,10 @@ def reference_features(train, rows, number="mean", time="median"):
             filled = rows[name].fillna(
                 ordered.iloc[-1 if time == "newest" else (len(seen) - 1) // 2]
             )
-            pairs = {f"{name}.{f}": (getattr(seen.dt, f), getattr(filled.dt, f)) for f in FIELDS}
+            pairs = {
+                f"{name}.{f}": (getattr(seen.dt, a), getattr(filled.dt, a))
+                for f, a in FIELDS.items()
+            }
         out |= {key: (new - old.mean()) / old.std(ddof=0) for key, (old, new) in pairs.items()}
     return pd.DataFrame(out)
 
@@ -148,7 +153,7 @@ def test_time_fields_match_pandas():
     random = np.random.RandomState(0)
     for span in (10**12, 8 * 10**15):
         times = pd.Series(random.randint(-span, span, 500, dtype="i8").astype("M8[us]"))
-        wanted = np.column_stack([getattr(times.dt, field) for field in FIELDS])
+        wanted = np.column_stack([getattr(times.dt, field) for field in FIELDS.values()])
         np.testing.assert_array_equal(table_stats.time_fields(times.to_numpy()), wanted)
 
 

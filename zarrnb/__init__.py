@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from .streaming import stream_chunks as stream_chunks
     from .streaming import stream_regions as stream_regions
     from .streaming import write_array as write_array
+    from .tables import Table as Table
+    from .tables import materialize as materialize
+    from .tables import open_table as open_table
 
 __version__ = "0.1.0"
 
@@ -37,6 +40,7 @@ _NAMES_BY_MODULE = {
     "loading": ["DataLoader"],
     "pairing": ["ArrayDataset", "Dataset"],
     "streaming": ["Chunk", "open_array", "open_group", "stream_chunks", "stream_regions", "write_array"],
+    "tables": ["Table", "materialize", "open_table"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = sorted(_MODULE_OF)

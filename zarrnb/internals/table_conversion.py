@@ -7,7 +7,6 @@ __all__ = ['Converted', 'convert']
 
 # %% ../../notebooks/internals/table_conversion.ipynb #f86e85b6
 import re
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from .checks import warn_user
 from .table_categories import Coding, assign_codes, gap_words, look_alikes
 from .table_csv import Block
 from .table_inputs import Input
@@ -89,10 +89,6 @@ def _parse(
     return columns, spill, usual
 
 # %% ../../notebooks/internals/table_conversion.ipynb #0748270b
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=2)
-
-
 def _describe_categories(
     spill: Spill, column: Field, trained: Column | None
 ) -> tuple[Column, Coding]:
@@ -103,7 +99,7 @@ def _describe_categories(
         n_unseen, unseen = sum(coding.counts[len(known) :]), coding.labels[len(known) :]
         return replace(trained, gaps=gaps, unseen=n_unseen, unseen_labels=unseen), coding
     if not column.declared and (pair := look_alikes(coding.labels)):
-        _warn(
+        warn_user(
             f"Column {column.name!r} holds both {pair[0]!r} and {pair[1]!r}, which count as two "
             "categories. If that is right, declare the column in stypes= to silence this."
         )
@@ -127,7 +123,7 @@ def _describe_times(spill: Spill, column: Field, trained: Column | None) -> Colu
     else:
         mixed = local and zoned
     if mixed:
-        _warn(
+        warn_user(
             f"Column {column.name!r} has times with a zone and times without, counting those of "
             "the training table. The ones without are taken as UTC."
         )
@@ -174,7 +170,7 @@ def convert(
         raise no_features
     fields, spill, styles = _parse(table, chosen, options, like, scratch)
     if re.fullmatch(r"(?i)\s*(grand )?(totals?|sum|summe|gesamt):?\s*", spill.last_row_label):
-        _warn(
+        warn_user(
             f"The last row of {table.header.source} starts with {spill.last_row_label!r}. It is "
             "kept as data: remove it if it holds totals."
         )
@@ -198,7 +194,7 @@ def convert(
     if target and not like:
         _check_target(target, spill.n_rows)
     if target and target.unseen:
-        _warn(
+        warn_user(
             f"The target {target.name!r} has classes that the training table lacks, such as "
             f"{target.unseen_labels[0]!r}. Their {target.unseen:,} rows get the reserved code."
         )

@@ -9,12 +9,13 @@ __all__ = ['one_value_a_row', 'write_csv']
 import csv
 import os
 import re
-import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from .checks import warn_user
 
 # %% ../../notebooks/internals/table_predictions.ipynb #14219297
 _FORMULA = re.compile(r"\s*(?:=.|[-+@].*[^\w\s.+@-])", re.DOTALL)
@@ -72,8 +73,7 @@ def write_csv(
     finally:
         partial.unlink(missing_ok=True)
     if changed:
-        warnings.warn(
+        warn_user(
             f"A spreadsheet would run cells such as {changed[0][:80]!r} as formulas, so they were "
-            "written with an apostrophe in front. Pass escape=False to write them as they are.",
-            stacklevel=3,
+            "written with an apostrophe in front. Pass escape=False to write them as they are."
         )

@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import zarr
-from .opening import open_array
-from ..pairing import ArrayDataset
 
 from .table_caching import surviving
 from .table_categories import typed_labels
@@ -24,6 +22,8 @@ from .table_predictions import one_value_a_row, write_csv
 from .table_schema import Column
 from .table_stats import TIME_FIELDS, CategoryStats
 from .table_store import BATCH_ARRAYS, FORMAT_KEY, FORMAT_VERSION, read_schema
+from ..pairing import ArrayDataset
+from ..streaming import open_array
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +38,9 @@ def _open_group(store: Any, storage_options: Mapping[str, Any] | None) -> zarr.G
         group = (
             store
             if isinstance(store, zarr.Group)
-            else zarr.open_group(store, mode="r", storage_options=storage_options)
+            else zarr.open_group(
+                store, mode="r", storage_options=dict(storage_options or {}) or None
+            )
         )
         description: Any = group.attrs[FORMAT_KEY]
     except (KeyError, ValueError, FileNotFoundError, NotADirectoryError) as error:
