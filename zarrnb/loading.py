@@ -14,6 +14,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from .internals.agreement import agree, telling_hosts
 from .internals.backends import Backend
 from .internals.checks import whole_number
 from .internals.dealing import Feed
@@ -71,7 +72,8 @@ class DataLoader:
             `info.rows`, and `info.seeds` with one random seed a row.
         collate_fn: Builds a batch from a list of rows, before `transform`.
         pin_memory: For "pytorch" only: yield tensors in pinned memory.
-        sharding: A `jax.sharding.Sharding` or a device. Batches are global arrays.
+        sharding: A `jax.sharding.Sharding` or a device. Batches are global arrays. If it spans
+            hosts, all must make the loader and loop over it, and they raise if they disagree.
         pad: Yield `Padded(batch, mask)`, all of one shape that divides among the devices.
         lanes: Shares of the chunks with their own windows; by default one a host. Given `lanes`,
             the order is the same on any number of hosts.
@@ -103,14 +105,16 @@ class DataLoader:
         lanes: int | None = None,
         host: tuple[int, int] | None = None,
     ) -> None:
-        self._settings = Settings(
-            backend=backend, batch_size=batch_size, shuffle=shuffle, num_workers=num_workers,
-            drop_last=drop_last, seed=seed, memory=memory, window=window, sampler=sampler,
-            transform=transform, collate_fn=collate_fn, pin_memory=pin_memory, sharding=sharding,
-            pad=pad, lanes=lanes, host=host,
-        )  # fmt: skip
-        self._arrays = arrays_of(data)
-        self._feed, self._backend = assemble(self._arrays, self._settings)
+        with telling_hosts(sharding):
+            self._settings = Settings(
+                backend=backend, batch_size=batch_size, shuffle=shuffle, num_workers=num_workers,
+                drop_last=drop_last, seed=seed, memory=memory, window=window, sampler=sampler,
+                transform=transform, collate_fn=collate_fn, pin_memory=pin_memory,
+                sharding=sharding, pad=pad, lanes=lanes, host=host,
+            )  # fmt: skip
+            self._arrays = arrays_of(data)
+            self._feed, self._backend = assemble(self._arrays, self._settings)
+        agree(self._arrays, self._settings, self._feed)
         self._cursor = Cursor(0)
         warn_of_waste(self._arrays, self._settings, self._feed)
 
@@ -122,7 +126,7 @@ class DataLoader:
         """Begin the next epoch, or go on from a loaded state."""
         epoch, step = self._upcoming()
         self._cursor = Cursor(self._number(epoch, step), used_epoch=epoch)
-        return hand_out(self._backend, self._feed, self._cursor, (epoch + 1) * len(self))
+        return self._run_to((epoch + 1) * len(self))
 
     def steps(self, n: int | None = None) -> Iterator[Any]:
         """Go on from where the loader is, across epochs, until `n` batches in all, or for ever.
@@ -134,7 +138,7 @@ class DataLoader:
             raise ValueError("This loader has no batches: the data is empty, or all is dropped.")
         start, used = self._cursor.step, self._cursor.used_epoch
         self._cursor = Cursor(start, used_epoch=-1 if used is None else used)
-        return hand_out(self._backend, self._feed, self._cursor, stop)
+        return self._run_to(stop)
 
     def peek(self) -> Any:
         """The batch with which the next `iter()` begins. Nothing moves."""
@@ -165,11 +169,16 @@ class DataLoader:
             ValueError: The state is for other data or another batch size, or needs more `memory`.
         """
         own = self.state_dict()
-        settings = settings_from(state, own, self._settings, len(self))
-        if any(state[key] != own[key] for key in ("seed", "window", "block", "lanes")):
-            self._feed, self._backend = assemble(self._arrays, settings)
-            self._settings = settings
+        with telling_hosts(self._settings.sharding):
+            settings = settings_from(state, own, self._settings, len(self))
+            if any(state[key] != own[key] for key in ("seed", "window", "block", "lanes")):
+                self._feed, self._backend = assemble(self._arrays, settings)
+                self._settings = settings
         self._cursor = Cursor(self._number(int(state["epoch"]), int(state["step"])))
+
+    def _run_to(self, stop: int) -> Iterator[Any]:
+        agree(self._arrays, self._settings, self._feed, range(self._cursor.step, stop))
+        return hand_out(self._backend, self._feed, self._cursor, stop)
 
     def _number(self, epoch: int, step: int) -> int:
         return epoch * max(len(self), 1) + step
@@ -203,7 +212,6 @@ class DataLoader:
 
     def _repr_html_(self) -> str:
         from zarrnb.internals.pictures import loader_picture
-
         from zarrnb.internals.svg import Picture
 
         return Picture(loader_picture(self))._repr_html_()
