@@ -1,0 +1,61 @@
+"""The `zarrnb` command. tests/test_install.py runs it from an installed wheel."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from checkout import NOTEBOOKS, ROOT, run
+
+from zarrnb.internals.cli import main
+
+
+def test_lessons_copies_every_notebook(tmp_path, capsys):
+    folder = tmp_path / "new" / "my course"
+    assert main(["lessons", str(folder)]) == 0
+    for notebook in NOTEBOOKS:
+        copy = folder / notebook.relative_to(ROOT / "notebooks")
+        assert copy.read_bytes() == notebook.read_bytes()
+    assert f"Copied {len(NOTEBOOKS)} notebooks" in capsys.readouterr().out
+
+
+def test_lessons_keeps_edits_and_restores_what_is_gone(tmp_path, capsys):
+    main(["lessons", str(tmp_path)])
+    edited, removed = tmp_path / "internals/cli.ipynb", tmp_path / "internals/sizes.ipynb"
+    edited.write_text("mine")
+    removed.unlink()
+    capsys.readouterr()
+    assert main(["lessons", str(tmp_path)]) == 0
+    assert edited.read_text() == "mine"
+    assert removed.is_file()
+    printed = capsys.readouterr().out
+    assert printed.count("Kept") == 1
+    assert f"Kept your {Path('internals/cli.ipynb')}" in printed
+
+
+def test_lessons_refuses_a_file(tmp_path, capsys):
+    (tmp_path / "notes").write_text("mine")
+    assert main(["lessons", str(tmp_path / "notes")]) == 1
+    assert "is a file" in capsys.readouterr().err
+    assert (tmp_path / "notes").read_text() == "mine"
+
+
+@pytest.mark.parametrize("argv", [[], ["lessons"], ["unknown"]])
+def test_a_wrong_call_shows_the_usage(argv, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(argv)
+    assert "usage: zarrnb" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("package", ["haiku", "mlxtend"])
+def test_demo_names_the_extra_that_it_lacks(package, tmp_path):
+    code = f"""
+import sys
+sys.modules[{package!r}] = None
+from zarrnb.internals.cli import main
+sys.exit(main(["demo"]))
+"""
+    done = run(sys.executable, "-c", code, cwd=tmp_path, check=False)
+    assert done.returncode == 1
+    assert package in done.stdout
+    assert 'pip install ".[course]"' in done.stdout
+    assert "Traceback" not in done.stdout
