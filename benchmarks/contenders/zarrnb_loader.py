@@ -1,0 +1,42 @@
+"""zarrnb, with no setting but the workload's own."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import zarr
+
+from benchmarks.contenders import Epoch, Task
+from benchmarks.workloads import Workload
+from zarrnb import DataLoader
+
+
+def build(data: Sequence[Any], workload: Workload, seed: int, backend: str = "numpy") -> DataLoader:
+    return DataLoader(
+        data[0] if len(data) == 1 else tuple(data),
+        backend,
+        workload.batch_size,
+        workload.shuffle,
+        seed=seed,
+        memory=workload.memory,
+        window=workload.window,
+    )
+
+
+def from_store(task: Task) -> Epoch:
+    return lambda seed: build(task.locations, task.workload, seed)
+
+
+def from_memory(task: Task) -> Epoch:
+    arrays = [zarr.open_array(location, mode="r")[:] for location in task.locations]
+    return lambda seed: build(arrays, task.workload, seed)
+
+
+def resumed(task: Task, batches_left: int) -> Epoch:
+    """A new loader that goes on from a state saved shortly before the end of the epoch."""
+
+    def epoch(seed: int) -> Iterator[Any]:
+        loader = build(task.locations, task.workload, seed)
+        loader.load_state_dict(loader.state_dict() | {"step": len(loader) - batches_left})
+        return iter(loader)
+
+    return epoch

@@ -1,0 +1,1 @@
+"""Turns results into verdicts, tables and a chart."""

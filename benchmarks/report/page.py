@@ -1,0 +1,69 @@
+"""Fills the marked parts of docs/benchmarks.md and README.md, and leaves their prose alone.
+
+A part lies between the lines `<!-- benchmarks: NAME -->` and `<!-- end -->`.
+"""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from benchmarks import record
+from benchmarks.environments import ROOT
+from benchmarks.report import chart, sections
+
+PAGES = ["docs/benchmarks.md", "README.md"]
+CHART = "images/benchmarks.svg"
+PART = re.compile(r"(<!-- benchmarks: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+# The parts that show one suite: the suite, and the function of its races that gives the text.
+SUITE_PARTS: dict[str, tuple[str, Callable[[dict[str, Any]], str]]] = {
+    "headline": ("local", sections.headline),
+    "chart": ("local", lambda _: f"![Rows per second of each loader on four workloads]({CHART})"),
+    "workloads": ("local", sections.workloads),
+    "speed": ("local", sections.speed),
+    "peak-memory": ("local", sections.peak_memory),
+    "first-batch": ("local", sections.first_batch),
+    "http": ("http", sections.details),
+    "in-memory": ("in-memory", sections.details),
+    "backend": ("backend", sections.details),
+    "training": ("training", sections.details),
+    "generality": ("generality", sections.generality),
+    "memory": ("memory", sections.details),
+    "scale": ("scale", sections.starts),
+}
+WHOLE_PARTS = {
+    "targets": sections.targets,
+    "settings": sections.settings,
+    "machines": sections.machines,
+}
+
+
+def part(name: str, results: dict[str, Any]) -> str:
+    if name in WHOLE_PARTS and results:
+        return WHOLE_PARTS[name](results)
+    if name == "time-budget" and (local := results.get("local")):
+        return sections.time_budget(local["races"], local["hardware"]["cores"])
+    if name in SUITE_PARTS and SUITE_PARTS[name][0] in results:
+        suite, render = SUITE_PARTS[name]
+        return render(results[suite]["races"])
+    if name not in (*WHOLE_PARTS, *SUITE_PARTS, "time-budget"):
+        raise ValueError(f"A page asks for the part {name!r}, which page.py does not define.")
+    return "Not measured."
+
+
+def fill(text: str, results: dict[str, Any]) -> str:
+    return PART.sub(lambda match: f"{match[1]}\n{part(match[2], results)}\n\n{match[3]}", text)
+
+
+def publish(results: dict[str, Any], root: Path = ROOT) -> None:
+    for path in (root / name for name in PAGES):
+        path.write_text(fill(path.read_text("utf-8"), results), "utf-8")
+    if "local" in results:
+        path = root / "docs" / CHART
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(chart.draw(results["local"]["races"]) + "\n", "utf-8")
+
+
+if __name__ == "__main__":
+    publish(record.load(record.RECORD))
