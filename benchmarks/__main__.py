@@ -64,8 +64,10 @@ def narrow(suite: Suite, arguments: argparse.Namespace) -> Suite:
     return replace(suite, races=races, script=suite.script if whole else None)
 
 
-def environment_for(name: str, arguments: argparse.Namespace) -> Environment:
-    return Environment() if arguments.here else ensure(name, arguments.cache.resolve())
+def environment_for(name: str | None, arguments: argparse.Namespace) -> Environment:
+    if name is None or arguments.here:
+        return Environment()
+    return ensure(name, arguments.cache.resolve())
 
 
 def publish(arguments: argparse.Namespace) -> None:

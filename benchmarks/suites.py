@@ -12,7 +12,7 @@ class Suite:
     """Races that share an environment, or a `script`: a module whose `main()` returns a dict."""
 
     races: dict[str, Race] = field(default_factory=dict)
-    environment: str = "stores"
+    environment: str | None = "stores"  # None is the running Python, with its own packages
     script: str | None = None
 
 
@@ -118,8 +118,12 @@ VARIATIONS = {
 }
 
 BOUNDED = {
-    "zarrnb-direct": ZARRNB,
-    "zarrnb-general": replace(ZARRNB, workload=LARGE.stored_as(transposed=True)),
+    "zarrnb-direct": Entry("zarrnb_loader.by_path", ({"read_path": "direct"},)),
+    "zarrnb-general": Entry(
+        "zarrnb_loader.by_path",
+        ({"read_path": "general"},),
+        workload=LARGE.stored_as(transposed=True),
+    ),
     "zarrnb-with-labels": replace(ZARRNB, workload=LARGE.paired("labels", (100_000,))),
     "zarrnb-with-targets": replace(ZARRNB, workload=LARGE.paired("counts", (1500, 32))),
     "zarrnb-tenth": replace(ZARRNB, workload=LARGE.scaled(0.1)),

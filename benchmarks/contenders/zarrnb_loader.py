@@ -7,7 +7,7 @@ import zarr
 
 from benchmarks.contenders import Epoch, Task
 from benchmarks.workloads import Workload
-from zarrnb import DataLoader
+from zarrnb import DataLoader, open_array
 
 
 def build(data: Sequence[Any], workload: Workload, seed: int, backend: str = "numpy") -> DataLoader:
@@ -24,6 +24,13 @@ def build(data: Sequence[Any], workload: Workload, seed: int, backend: str = "nu
 
 def from_store(task: Task) -> Epoch:
     return lambda seed: build(task.locations, task.workload, seed)
+
+
+def by_path(task: Task, read_path: str) -> Epoch:
+    """As `from_store`, for a figure that is reported as being about one read path."""
+    if (taken := open_array(task.locations[0]).read_path) != read_path:
+        raise ValueError(f"the array takes the {taken} path, not the {read_path} path")
+    return from_store(task)
 
 
 def from_memory(task: Task) -> Epoch:
