@@ -1,7 +1,7 @@
 """Race zarrnb against other loaders.
 
-A suite that runs whole, at full size, replaces its part of benchmarks/results.json and of
-docs/benchmarks.md. Any other run is a trial, and goes to trial.json in the cache folder.
+A suite that runs whole, at full size and for five rounds or more, replaces its part of
+benchmarks/results.json and docs/benchmarks.md. Any other run goes to trial.json in the cache.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from benchmarks.race import Options, run_race
 from benchmarks.report import console
 from benchmarks.suites import SUITES, Suite
 
-RECORD_ROUNDS = 7
+FEWEST_RECORDED_ROUNDS = 5
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
@@ -25,7 +25,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")
     add("-w", "--workloads", nargs="+", metavar="NAME", help="only these workloads")
     add("-c", "--contenders", nargs="+", metavar="NAME", help="only these contenders")
-    add("-r", "--rounds", type=int, default=RECORD_ROUNDS, help="timed epochs for each contender")
+    add("-r", "--rounds", type=int, default=7, help="timed epochs for each contender")
     add("--scale", type=float, default=1.0, help="multiply the number of rows by this")
     add("--cache", type=Path, default=default_cache(), help="default: %(default)s")
     add("--here", action="store_true", help="use the running Python and install nothing")
@@ -50,7 +50,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
 
 def is_for_the_record(arguments: argparse.Namespace) -> bool:
     narrowed = arguments.workloads or arguments.contenders or arguments.here
-    return not narrowed and arguments.scale == 1 and arguments.rounds >= RECORD_ROUNDS
+    return not narrowed and arguments.scale == 1 and arguments.rounds >= FEWEST_RECORDED_ROUNDS
 
 
 def narrow(suite: Suite, arguments: argparse.Namespace) -> Suite:
@@ -110,7 +110,13 @@ def main(argv: list[str] | None = None) -> int:
         return 0
 
     for_the_record = is_for_the_record(arguments)
-    options = Options(arguments.cache.resolve(), arguments.rounds, arguments.scale, for_the_record)
+    options = Options(
+        arguments.cache.resolve(),
+        arguments.rounds,
+        arguments.scale,
+        retune=for_the_record,
+        writer=environment_for("stores", arguments),
+    )
     options.cache.mkdir(parents=True, exist_ok=True)
     results, failed = {}, []
     for name, suite in suites.items():

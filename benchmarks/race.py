@@ -44,6 +44,7 @@ class Options:
     rounds: int
     scale: float
     retune: bool  # otherwise a setting found by an earlier run is used again
+    writer: Environment  # writes the data of every race
 
 
 @dataclass
@@ -126,7 +127,7 @@ def run_race(race: Race, environment: Environment, options: Options) -> dict[str
         for name, entry in race.entries.items()
     }
     arrays = [array for workload in workloads.values() for array in workload.to_json()["arrays"]]
-    environment.run("data", str(folder), json.dumps(arrays))
+    options.writer.run("data", str(folder), json.dumps(arrays))
 
     results: dict[str, Any] = dict.fromkeys(race.entries)
     running: dict[str, tuple[Runner, Worker]] = {}

@@ -77,7 +77,9 @@ def test_a_failing_setting_is_passed_over_and_a_failing_peer_is_reported(cache):
         "broken": Entry("zarr_python.windows", (unknown,)),
     }
     race = Race(SMALL, entries, latency_s=0.001)
-    results = run_race(race, Environment(), Options(cache, 1, 1.0, retune=True))["entries"]
+    results = run_race(
+        race, Environment(), Options(cache, 1, 1.0, retune=True, writer=Environment())
+    )["entries"]
     assert (results["tuned"]["setting"], results["tuned"]["rows"]) == (serial, 64)
     assert results["broken"] == {"failure": "KeyError: 'unknown'"}
 

@@ -154,7 +154,8 @@ def machines(results: Results) -> str:
             f"on {suite['date']}; "
             + ", ".join(f"{package} {version}" for package, version in suite["versions"].items())
         )
-        groups.setdefault(text, []).append(f"`{name}`")
+        rounds = f" ({suite['rounds']} rounds)" if "rounds" in suite else ""
+        groups.setdefault(text, []).append(f"`{name}`{rounds}")
     return "\n".join(f"- {', '.join(names)}: {text}." for text, names in groups.items())
 
 
