@@ -1,5 +1,6 @@
 """The peers for arrays that are already in memory."""
 
+import jax
 import jax_dataloader
 import torch
 import zarr
@@ -14,6 +15,7 @@ def _load(task: Task) -> list:
 
 def jax_loader(task: Task) -> Epoch:
     """jax-dataloader's own backend, which yields NumPy batches."""
+    jax.random.permutation(jax.random.key(0), 2)  # starting JAX is not the loader's work
     arrays = _load(task)
     return lambda seed: jax_dataloader.DataLoader(
         jax_dataloader.ArrayDataset(*arrays),

@@ -18,7 +18,7 @@ def build(data: Sequence[Any], workload: Workload, seed: int, backend: str = "nu
         workload.shuffle,
         seed=seed,
         memory=workload.memory,
-        window=workload.window,
+        window=workload.window if workload.shuffle else None,
     )
 
 
