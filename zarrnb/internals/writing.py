@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.storage import LocalStore
 
 from .checks import full_shape
 
@@ -69,6 +70,8 @@ def new_array(
         data = data.astype(options.pop("dtype"))
     if store is None:
         return zarr.create_array({}, data=data, **options)
+    if type(store) is LocalStore and not store.read_only:
+        store = store.root
     local = isinstance(store, str | os.PathLike) and "://" not in str(store)
     folder = Path(store, options.get("name") or "").expanduser().resolve() if local else None
     store = os.path.expanduser(store) if local else store
