@@ -159,4 +159,5 @@ SUITES = {
     "generality": Suite(_races({"zarrnb": ZARRNB, "tensorstore": TENSORSTORE}, **VARIATIONS)),
     "memory": Suite({"large": Race(LARGE, BOUNDED)}),
     "scale": Suite({"billion": Race(BILLION, STARTS)}),
+    "tables": Suite(script="tables", environment="arrays"),
 }
