@@ -10,15 +10,15 @@ __all__ = ['SHARED', 'APART', 'TOP', 'PAIRS', 'BOTTOM', 'STRIP_HEIGHT', 'CARD_HE
 from typing import Any
 
 import numpy as np
-from .budget import MAX_WINDOW_ROWS, leader
-from .ranges import Grid, Rows
-from ..loading import DataLoader
 
 from . import svg
+from .budget import MAX_WINDOW_ROWS, leader
 from .explorer import Explorer, control
+from .ranges import Grid, Rows
 from .scenes import Epoch, Scene, arrays_in, blank, scene_of, window_sizes
 from .strips import card, numbers_fit, row_strip, row_x
 from .svg import INNER, MARGIN, MUTED, Picture
+from ..loading import DataLoader
 
 # %% ../../notebooks/internals/explore_pairing.ipynb #ae5eaba2
 SHARED, APART = "one shared order", "an order each"
@@ -66,7 +66,7 @@ def pairing_figure(
     width = min(INNER / n_shown, 88)
     left = MARGIN + (INNER - width * n_shown) / 2
     ends = (TOP + STRIP_HEIGHT, PAIRS), (BOTTOM, PAIRS + 2 * CARD_HEIGHT + 26)
-    parts = []
+    parts = [svg.text(MARGIN + INNER, 28, orders, MUTED, anchor="end")]
     for grid, used, y, (start, stop) in zip(grids, places, (TOP, BOTTOM), ends, strict=True):
         colours = [svg.ramp(row / n_rows) for row in used[:n_shown]]
         parts += row_strip(grid, y, STRIP_HEIGHT, used[:n_shown], colours, used)

@@ -12,16 +12,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from .budget import MAX_WINDOW_ROWS
-from .costs import chunks_touched
-from .ranges import Grid, Ranges, Rows, cover
-from ..loading import DataLoader
 
 from . import svg
+from .budget import MAX_WINDOW_ROWS
+from .costs import chunks_touched
 from .explorer import Explorer, control
+from .ranges import Grid, Ranges, Rows, cover
 from .scenes import Epoch, Scene, batch_sizes, blank, caveat, rechunked, scene_of
 from .sizes import format_bytes
 from .svg import INNER, MARGIN, MUTED, Picture
+from ..loading import DataLoader
 
 # %% ../../notebooks/internals/explore_reads.ipynb #c824544f
 ORDERS = {
@@ -107,6 +107,9 @@ def _page(read: Read, shown: range, decoded_fill: str) -> list[str]:
         cuts = np.arange(1, read.across) * (width - gap) / read.across
         lefts = (MARGIN + width * np.arange(n_columns)[:, None] + cuts).ravel()
         borders += [(left - 0.4, PAGE_Y, 0.8, PAGE_HEIGHT) for left in lefts]
+    if (row_height := (height - gap) / (n_rows := read.epoch.grid.max_rows)) >= 8:
+        tops = PAGE_Y + height * np.arange(n_lines)[:, None] + row_height * np.arange(1, n_rows)
+        borders += [(MARGIN, top - 0.4, INNER, 0.8) for top in tops.ravel()]
     return [
         svg.rects(lines, svg.UNTOUCHED),
         svg.rects((box(band) for band in read.bands.tolist() if band in shown), decoded_fill),
@@ -118,8 +121,7 @@ def _page(read: Read, shown: range, decoded_fill: str) -> list[str]:
 def _shares(grid: Grid, ranges: Ranges, shown: range) -> list[tuple[int, float, float]]:
     """Each piece of `ranges` on the page: its chunk, and where in that it starts and stops."""
     bands, pieces = grid.cut(ranges)
-    bounds = grid.bounds(bands)
-    shares = (pieces - bounds[:, :1]) / np.diff(bounds)
+    shares = (pieces - grid.bounds(bands)[:, :1]) / grid.max_rows
     pairs = zip(bands.tolist(), shares.tolist(), strict=True)
     return [(band, top, bottom) for band, (top, bottom) in pairs if band in shown]
 
@@ -129,7 +131,8 @@ def reads_figure(
 ) -> Picture:
     read = read_of(scene, chunks, batch_size, pattern, step)
     epoch, n_bands = read.epoch, read.epoch.grid.n_chunks
-    first = min(int(read.bands[0]) // MAX_BOXES * MAX_BOXES, max(n_bands - MAX_BOXES, 0))
+    pages, n_touched = np.unique(read.bands // MAX_BOXES, return_counts=True)
+    first = min(int(pages[n_touched.argmax()]) * MAX_BOXES, max(n_bands - MAX_BOXES, 0))
     shown = range(first, min(first + MAX_BOXES, n_bands))
     wanted, decoded = len(read.rows) * epoch.row_bytes, read.n_chunks * epoch.chunk_bytes
     rest = (svg.WASTED, "read but wasted")

@@ -12,16 +12,15 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .costs import chunks_touched
-from .ranges import count
-from ..shuffling import Window
-
 from . import svg
 from .charts import brief, round_ticks
+from .costs import chunks_touched
 from .explorer import Explorer, control
+from .ranges import count
 from .scenes import Epoch, Scene, blank, caveat, scene_of
 from .sizes import format_bytes
 from .svg import MARGIN, MUTED, WIDTH, Picture
+from ..shuffling import Window
 
 # %% ../../notebooks/internals/explore_timeline.ipynb #69bb7b02
 FETCH_BYTES_PER_S, DECODE_BYTES_PER_S, TRANSFER_BYTES_PER_S, N_CORES = 100e6, 500e6, 2e9, 2
@@ -114,14 +113,13 @@ TRACKS = {"fetch": (46, 96), "decode": (150, 26), "transfer": (184, 16), "step":
 
 
 def _track(bars: list[Bar], y: float, height: float, n_slots: int, scale: float) -> list[str]:
-    """A stage's bars. Neighbours that would be too thin to tell apart are joined."""
-    joined: list[Bar] = []
-    for bar in sorted(bars, key=lambda bar: (bar.slot, bar.start_s)):
-        last = joined[-1] if joined else None
-        if last and last[2:] == bar[2:] and (bar.stop_s - last.stop_s) * scale < 2.5:
-            joined[-1] = last._replace(stop_s=bar.stop_s)
-        else:
-            joined.append(bar)
+    """A stage's bars. Those that start within a few pixels are joined, and keep their length."""
+    joined: dict[tuple[int, ...], Bar] = {}
+    for bar in bars:
+        key = bar.window, bar.slot, int(bar.start_s * scale / 2.5)
+        if first := joined.get(key):
+            bar = first._replace(stop_s=first.stop_s + bar.stop_s - bar.start_s)
+        joined[key] = bar
     each, parts = height / n_slots, []
     for parity, colour in enumerate((svg.BLUE, svg.SKY)):
         boxes = [
@@ -131,7 +129,7 @@ def _track(bars: list[Bar], y: float, height: float, n_slots: int, scale: float)
                 max((b - a) * scale - 0.7, 0.8),
                 each - (n_slots > 1),
             )
-            for a, b, window, slot in joined
+            for a, b, window, slot in joined.values()
             if window % 2 == parity
         ]
         parts.append(svg.rects(boxes, colour))

@@ -14,17 +14,17 @@ from typing import Any
 
 import numpy as np
 import zarr
+
 from .batching import Batching
 from .budget import MAX_WINDOW_ROWS, lay_out, leader
 from .checks import whole_number
 from .orders import AnyWindow, Exact, InOrder, Order, Shuffled
 from .ranges import Grid, Rows, expand
+from .sizes import MIB
 from .sources import Source, item_bytes, span_of, stored_of
 from ..loading import DataLoader
 from ..pairing import Arrays, arrays_of
 from ..shuffling import mix, permute
-
-from .sizes import MIB
 
 # %% ../../notebooks/internals/scenes.ipynb #39e580c3
 Scene = dict[str, Any]
@@ -179,7 +179,8 @@ def window_sizes(scene: Scene, factor: int = 2) -> list[int]:
     """Powers of `factor`, up to the most chunks that a default window may hold."""
     grid = Grid(*scene["runs"])
     most = max(min(-(-grid.n_chunks // scene["lanes"]), MAX_WINDOW_ROWS // grid.max_rows), 1)
-    return [*(factor**power for power in range(23) if factor**power < most), most]
+    most = min(most, 2**16)  # More chunks than that take seconds to plan.
+    return [*(factor**power for power in range(16) if factor**power < most), most]
 
 
 def caveat(scene: Scene) -> str:

@@ -1,0 +1,272 @@
+"""Pictures say what the loader does, for any layout, without reading it."""
+
+import json
+import re
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import zarr
+
+from zarrnb import (
+    DataLoader,
+    explore_devices,
+    explore_pairing,
+    explore_reads,
+    explore_shuffle,
+    explore_timeline,
+    open_array,
+)
+from zarrnb.internals import explore_timeline as timeline
+from zarrnb.internals.counting import CountingStore
+from zarrnb.internals.explore_devices import placed
+from zarrnb.internals.explore_pairing import APART, SHARED, pairs_of
+from zarrnb.internals.explore_reads import read_of
+from zarrnb.internals.explore_shuffle import costs, group, label_counts
+from zarrnb.internals.explorer import widget
+from zarrnb.internals.pictures import _chunk_spans, loader_picture, source_picture
+from zarrnb.internals.scenes import Epoch, blank, scene_of
+
+EXPLORERS = [explore_reads, explore_shuffle, explore_pairing, explore_timeline, explore_devices]
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+def numbered(n_rows, chunk_rows):
+    return zarr.create_array({}, data=np.arange(n_rows), chunks=(chunk_rows,))
+
+
+def counted(array):
+    store = CountingStore(array.store)
+    return store, zarr.open_array(store, mode="r")
+
+
+def words_of(svg):
+    """The texts of a picture, which must be well-formed, finite and small."""
+    assert len(svg) < 100_000
+    assert not re.search(r'\b(nan|inf)\b|(width|height)="-', svg)
+    return list(ElementTree.fromstring(svg).itertext())
+
+
+def ends_of(explorer):
+    """The explorer, then with each slider at either end and each menu at every entry."""
+    yield explorer
+    for each in explorer.controls:
+        for value in {each.values[0], each.values[-1]} if each.is_slider else each.values:
+            if value != each.value:
+                yield explorer.at(**{each.name: value})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"shuffle": "exact", "seed": 3},
+        {"shuffle": True},
+        {"shuffle": True, "window": 3, "seed": 7, "drop_last": True},
+        {"shuffle": True, "window": 2, "lanes": 3},
+    ],
+    ids=str,
+)
+def test_the_drawn_epoch_is_the_loaders_next_one(options):
+    loader = DataLoader(numbered(103, 5), "numpy", 12, **options)
+    for _ in range(2):
+        epoch = Epoch(scene_of(loader))
+        drawn = [epoch.batch(step).tolist() for step in range(epoch.batching.n_steps)]
+        assert drawn == [batch.tolist() for batch in loader]
+
+
+def test_a_long_shuffles_dashes_span_the_times_when_their_chunks_are_used():
+    loader = DataLoader(numbered(1003, 10), "numpy", 1003, shuffle=True, window=7)
+    rows, spans = _chunk_spans(Epoch(scene_of(loader)), 0, 0, np.arange(0, 1003, 9))
+    times = np.argsort(loader.peek())[rows]
+    assert ((spans[:, 0] <= times) & (times < spans[:, 1])).all()
+
+
+@pytest.mark.parametrize("pattern", ["random rows", "in order", "in order, offset"])
+@pytest.mark.parametrize("chunks", [(16, 6), (64, 4), (7, 1)])
+def test_drawn_reads_equal_counted_reads(pattern, chunks):
+    store, array = counted(zarr.create_array({}, data=np.ones((500, 6)), chunks=chunks))
+    read = read_of(explore_reads(blank((500, 6), (16, 6))).scene, chunks, 20, pattern, 1)
+    array.oindex[read.rows]
+    assert (len(read.rows), read.n_chunks) == (20, store.n_reads)
+
+
+def test_random_rows_touch_most_chunks_and_an_aligned_batch_one():
+    explorer = explore_reads()
+    touched = [
+        read_of(explorer.scene, (256, 64), 256, "random rows", i).n_chunks for i in range(50)
+    ]
+    assert np.mean(touched) == pytest.approx(162, abs=2)
+    assert "about 162" in explorer.picture().caption
+    assert "from 1 chunk." in explorer.at(pattern="in order").picture().caption
+    assert "from 2 chunks." in explorer.at(pattern="in order, offset").picture().caption
+
+
+def test_drawn_label_counts_are_those_of_the_loaders_batches():
+    labels = np.repeat([3, 5, 9], [100, 60, 40])
+    loader = DataLoader((numbered(200, 8), labels), "numpy", 10, shuffle=True, window=2)
+    counts, names = label_counts(Epoch(explore_shuffle(loader, labels=labels).scene))
+    assert names == ["3", "5", "9"]
+    assert counts.tolist() == [[(y == label).sum() for label in (3, 5, 9)] for _, y in loader]
+
+
+def test_an_exact_shuffles_drawn_cost_is_near_its_counted_cost():
+    store, array = counted(zarr.create_array({}, data=np.ones((2000, 64)), chunks=(20, 64)))
+    with pytest.warns(UserWarning, match="exact"):
+        loader = DataLoader(array, "numpy", 20, shuffle="exact", memory="300KiB")
+    drawn, _ = costs(Epoch(scene_of(loader)))
+    list(loader)
+    assert drawn == pytest.approx(store.n_reads / 100, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("labels", "n_groups"),
+    [(np.arange(100.0), 10), (["b", "a", "b"], 2), ([1, np.nan, np.nan], 2), ([7], 1)],
+)
+def test_any_labels_fall_into_ten_groups_at_most(labels, n_groups):
+    codes, names = group(np.asarray(labels))
+    assert len(set(codes)) == len(names) == n_groups
+
+
+def test_of_many_labels_only_those_on_show_are_read():
+    store, labels = counted(blank((10**8,), (1000,), "int8"))
+    explore_shuffle(blank((10**8, 4), (1000, 4)), labels=labels).picture()
+    assert 0 < store.n_reads <= 8
+
+
+def test_drawn_pairs_are_what_one_loader_and_two_loaders_give():
+    x, y = numbered(24, 4), numbered(24, 6)
+    scene = explore_pairing((x, y)).scene
+    both, alone = (DataLoader(data, "numpy", 8, True, window=2) for data in ((x, y), y))
+    np.testing.assert_equal(pairs_of(scene, SHARED, 6, 2, 0), both.peek())
+    np.testing.assert_equal(pairs_of(scene, APART, 6, 2, 0), (both.peek()[0], alone.peek()))
+    assert "0 of 8" in words_of(explore_pairing().picture().svg)
+
+
+@pytest.mark.parametrize(("hosts", "lanes"), [(1, None), (2, None), (4, None), (2, 4)])
+@pytest.mark.parametrize("step", [0, -1])
+def test_drawn_slots_are_those_that_each_host_gets(hosts, lanes, step):
+    options = {"shuffle": True, "window": 2, "pad": True, "lanes": lanes}
+    loaders = [
+        DataLoader(numbered(43, 4), "numpy", 16, host=(i, hosts), **options) for i in range(hosts)
+    ]
+    *_, rows, mask = placed(explore_devices(loaders[0]).scene, hosts, 2, 16, step)
+    for host, loader in enumerate(loaders):
+        np.testing.assert_equal(tuple(list(loader)[step]), (rows[host].ravel(), mask[host].ravel()))
+
+
+def test_the_modelled_clock_agrees_with_arithmetic():
+    epoch, mib = Epoch(explore_timeline().scene), 2**20
+    fetch_s, decode_s, transfer_s = 0.05 + mib / 100e6, mib / 500e6, mib / 2e9
+    serial = timeline.simulate(epoch, 0.05, 1, 0, 0.01)
+    window_s = 8 * fetch_s + decode_s + 8 * (transfer_s + 0.01)
+    assert serial.step[-1].stop_s == pytest.approx(6 * window_s)
+    assert timeline.simulate(epoch, 0.05, 2, 3, 0.01).idle_share > 0.5
+    assert timeline.simulate(epoch, 0.05, 32, 0, 0.01).idle_share > 0.3
+    assert timeline.simulate(epoch, 0.05, 8, 1, 0.01).idle_share == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": True, "window": 4}], ids=str)
+def test_the_modelled_work_is_the_loaders_work(options):
+    store, array = counted(numbered(103, 5))
+    loader = DataLoader(array, "numpy", 12, **options)
+    n_chunks, n_steps = np.sum(timeline.workload(Epoch(scene_of(loader))), axis=0)
+    assert (n_steps, n_chunks) == (len(list(loader)), store.n_reads)
+
+
+LAYOUTS = {
+    "one row": ((1,), (1,)),
+    "one chunk": ((50, 3), (64, 3)),
+    "no columns": ((50, 0), (8, 1)),
+    "ragged tiles": ((101, 7, 9), (10, 2, 4)),
+    "wide": ((3, 10**9), (1, 1000)),
+    "a billion rows": ((10**9, 256), (4096, 256)),
+    "a billion chunks": ((10**9, 10**5), (1, 10**5)),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("explore", EXPLORERS)
+def test_any_layout_draws_small_and_reads_nothing(explore, layout):
+    shape, chunks = LAYOUTS[layout]
+    store, array = counted(blank(shape, chunks))
+    for explorer in ends_of(explore((array, blank(shape[:1], shape[:1], "bool")))):
+        assert explorer.picture().title in words_of(explorer.picture().svg)
+    assert store.n_reads == 0
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS, "no rows"])
+def test_sources_and_loaders_show_their_size_and_read_nothing(layout):
+    shape, chunks = LAYOUTS.get(layout, ((0, 3), (4, 3)))
+    store, array = counted(blank(shape, chunks))
+    size = " × ".join(f"{n:,}" for n in shape)
+    assert size in words_of(source_picture(open_array(array)))
+    assert "<img" in open_array(array)._repr_html_()
+    for shuffle in (False, True):
+        loader = DataLoader(array, "numpy", shuffle=shuffle, memory="64GiB")
+        assert any(size in words for words in words_of(loader_picture(loader)))
+    assert "<img" in loader._repr_html_()
+    assert store.n_reads == 0
+
+
+def test_names_and_labels_stay_text():
+    name = '<a b="c">&'
+    data = {name: blank((8, 2), (4, 2)), "y": np.zeros(8)}
+    pairing = explore_pairing(data)
+    assert f"{name}, in chunks of 4 rows" in words_of(pairing.picture().svg)
+    assert name not in pairing._repr_mimebundle_()["text/html"]
+    assert name in words_of(explore_shuffle(data, labels=np.full(8, name)).picture().svg)
+    assert f"data[{name!r}]" in words_of(loader_picture(DataLoader(data, "numpy")))
+
+
+def test_drawing_never_draws_from_a_sampler():
+    class Sampler(list):
+        def __iter__(self):
+            raise AssertionError("the sampler was used")
+
+    loader = DataLoader(np.arange(8), "numpy", 2, sampler=Sampler([1, 2]))
+    assert "set by the sampler" in words_of(loader_picture(loader))
+    with pytest.raises(ValueError, match="Pass the data itself"):
+        explore_reads(loader)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: explore_reads(np.zeros(0)), ValueError, "no rows"),
+        (lambda: explore_reads(batch_size=0), ValueError, "batch_size"),
+        (lambda: explore_reads().at(pattern="zigzag"), ValueError, "is not one of"),
+        (lambda: explore_reads().at(window=2), TypeError, "no control 'window'"),
+        (lambda: explore_shuffle(np.zeros(5), labels=np.zeros(4)), ValueError, "each of the 5"),
+        (lambda: explore_pairing(np.zeros(5)), ValueError, "two arrays"),
+        (lambda: explore_timeline(step_s=0), ValueError, "positive number of seconds"),
+    ],
+)
+def test_a_mistake_is_named(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
+
+
+@pytest.mark.parametrize("explore", EXPLORERS)
+def test_the_widget_redraws_on_each_control(explore):
+    pytest.importorskip("ipywidgets", reason="needs ipywidgets")
+    explorer = explore()
+    assert WIDGET_VIEW in explorer._repr_mimebundle_()
+    panel, view = widget(explorer).children
+    for each, handle in zip(explorer.controls, panel.children, strict=True):
+        handle.index = int(handle.index == 0)
+        assert view.value == explorer.at(**{each.name: handle.value}).picture()._repr_html_()
+        assert view.value != explorer.picture()._repr_html_()
+        handle.value = each.value
+
+
+@pytest.mark.parametrize("explore", EXPLORERS)
+def test_without_ipywidgets_a_small_steady_picture_shows(explore, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipywidgets", None)
+    bundle = explore()._repr_mimebundle_()
+    assert set(bundle) == {"text/plain", "text/html"}
+    assert explore().picture()._repr_html_() in bundle["text/html"]
+    assert "data-recipe" in bundle["text/html"]
+    assert bundle == explore()._repr_mimebundle_()
+    assert len(json.dumps(bundle)) < 60_000
