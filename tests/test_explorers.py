@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -270,3 +271,12 @@ def test_without_ipywidgets_a_small_steady_picture_shows(explore, monkeypatch):
     assert "data-recipe" in bundle["text/html"]
     assert bundle == explore()._repr_mimebundle_()
     assert len(json.dumps(bundle)) < 60_000
+
+
+@pytest.mark.parametrize("explore", EXPLORERS)
+def test_the_images_in_the_docs_are_current(explore):
+    path = f"docs/images/{explore.__name__.removeprefix('explore_')}.svg"
+    current = (Path(__file__).parents[1] / path).read_text(
+        "utf-8"
+    ).strip() == explore().picture().svg
+    assert current, f"Run zarrnb.{explore.__name__}().picture().save({path!r})"

@@ -11,14 +11,14 @@ import math
 from typing import Any
 
 import numpy as np
-from .ranges import Rows, run_bounds
-from ..loading import DataLoader
 
 from . import svg
 from .explorer import Control, Explorer, control
+from .ranges import Rows, run_bounds
 from .scenes import Epoch, Scene, batch_sizes, blank, scene_of
 from .strips import card, numbers_fit, row_strip, row_x
 from .svg import INNER, MARGIN, MUTED, Picture
+from ..loading import DataLoader
 
 # %% ../../notebooks/internals/explore_devices.ipynb #535576e5
 def placed(
@@ -156,7 +156,7 @@ def explore_devices(data: Any = None, *, batch_size: int | None = None) -> Explo
     steps = (*range(min(Epoch(scene).batching.n_steps - 1, 3)), -1)
     controls = (
         control("hosts", "hosts", host_counts, hosts),
-        control("devices", "devices each", [1, 2, 3, 4, 8], devices),
+        control("devices", "devices", [1, 2, 3, 4, 8], devices, "{} each".format),
         control("batch_size", "batch size", sizes, size),
         Control("step", "step", steps, (*map(str, steps[:-1]), "last"), -1),
     )
