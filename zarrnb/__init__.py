@@ -11,7 +11,11 @@ if TYPE_CHECKING:
     from .internals.explore_shuffle import explore_shuffle as explore_shuffle
     from .internals.explore_timeline import explore_timeline as explore_timeline
     from .internals.finishing import Padded as Padded
+    from .internals.joining import concat as concat
     from .internals.sources import Source as Source
+    from .internals.subsets import Subset as Subset
+    from .internals.subsets import split as split
+    from .internals.time_windows import TimeWindows as TimeWindows
     from .loading import DataLoader as DataLoader
     from .pairing import ArrayDataset as ArrayDataset
     from .pairing import Dataset as Dataset
@@ -36,7 +40,10 @@ _NAMES_BY_MODULE = {
     "internals.explore_shuffle": ["explore_shuffle"],
     "internals.explore_timeline": ["explore_timeline"],
     "internals.finishing": ["Padded"],
+    "internals.joining": ["concat"],
     "internals.sources": ["Source"],
+    "internals.subsets": ["Subset", "split"],
+    "internals.time_windows": ["TimeWindows"],
     "loading": ["DataLoader"],
     "pairing": ["ArrayDataset", "Dataset"],
     "streaming": ["Chunk", "open_array", "open_group", "stream_chunks", "stream_regions", "write_array"],
