@@ -1,0 +1,49 @@
+project:
+  type: website
+  output-dir: _site
+  render:
+    - notebooks/index.ipynb # the first page is where the site's root leads
+    - notebooks/0*.ipynb
+    - docs/*.md
+  pre-render: [tools/reference.py]
+  post-render: [docs/theme/local_scripts.py, docs/explorers/frames.py]
+
+execute:
+  enabled: false # pages show the saved outputs, which the tests check
+
+website:
+  title: zarrnb
+  description: A course on feeding JAX from Zarr, and the fast loader that it builds
+  favicon: docs/theme/logo.svg
+  page-navigation: true
+  bread-crumbs: false
+  navbar:
+    logo: docs/theme/logo.svg
+    logo-alt: ""
+    search: true
+    collapse: false
+  sidebar:
+    style: floating
+    collapse-level: 2
+    contents:
+      - text: Start here
+        href: notebooks/index.ipynb
+      - section: Course
+        contents: notebooks/0*.ipynb
+      - section: Look up
+        contents: docs/*.md
+
+format:
+  html:
+    theme:
+      light: [default, docs/theme/light.scss, docs/theme/site.scss]
+      dark: [default, docs/theme/dark.scss, docs/theme/site.scss]
+    respect-user-color-scheme: true
+    highlight-style: { light: github, dark: github-dark }
+    from: markdown+lists_without_preceding_blankline-citations
+    html-math-method: mathml # the other methods load scripts from another host
+    filters: [docs/theme/cells.lua]
+    include-after-body: [docs/explorers/explorers.html]
+    toc: true
+    toc-depth: 3
+    grid: { sidebar-width: 270px, body-width: 860px, margin-width: 250px }

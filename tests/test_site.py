@@ -1,0 +1,182 @@
+"""`quarto render` builds the site without a warning, and the site works in Chromium."""
+
+import os
+import shutil
+import sys
+import threading
+from functools import partial
+from html.parser import HTMLParser
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from checkout import LESSONS, ROOT, run
+
+import zarrnb
+
+pytestmark = [pytest.mark.tooling, pytest.mark.timeout(900)]
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+SOURCES = {ROOT / "notebooks/index.ipynb", ROOT / "docs/reference.md", *ROOT.glob("docs/*.md")}
+PAGES = sorted(
+    path.relative_to(ROOT).with_suffix(".html").as_posix() for path in [*LESSONS, *SOURCES]
+)
+PHONE = {"width": 375, "height": 740}
+
+
+@pytest.fixture(scope="module")
+def rendering():
+    if not (quarto := shutil.which("quarto")):
+        pytest.skip("needs Quarto, from the docs extra")
+    return run(quarto, "render", cwd=ROOT, env={"QUARTO_PYTHON": sys.executable}).stdout
+
+
+@pytest.fixture(scope="module")
+def site(rendering):
+    return ROOT / "_site"
+
+
+@pytest.fixture(scope="module")
+def address(site):
+    """The site under a prefix, as on GitHub Pages."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 64
+
+        def handle_error(self, request, client_address):
+            if not isinstance(sys.exception(), ConnectionError):  # the browser has moved on
+                raise
+
+    with Server(("127.0.0.1", 0), partial(Handler, directory=site.parent)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/{site.name}/"
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def browser(site):
+    playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright")
+    if not CHROMIUM:
+        pytest.skip("needs Chromium on the PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def page(browser, address):
+    """A tab that fails the test on a console error, a missing file or a call to another host."""
+    page, faults = browser.new_page(base_url=address), []
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("response", lambda response: response.status >= 400 and faults.append(response.url))
+    page.route(
+        lambda url: not url.startswith(address),
+        lambda route: (faults.append(route.request.url), route.abort()),
+    )
+    yield page
+    page.context.close()
+    assert not faults
+
+
+class Links(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.ids, self.targets = {""}, set()
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.ids |= {value for name, value in attrs if name == "id"}
+        self.targets |= {value for name, value in attrs if name in ("href", "src") and value}
+
+
+def test_quarto_gives_no_warning(rendering):
+    assert "Output created" in rendering
+    assert not [line for line in rendering.splitlines() if "WARN" in line.upper()]
+
+
+def test_no_link_is_broken(site):
+    pages, broken = {site / name: Links(site / name) for name in PAGES}, []
+    for path, links in pages.items():
+        for url in map(urlsplit, links.targets):
+            if url.scheme:
+                continue
+            target = (path.parent / unquote(url.path)).resolve() if url.path else path
+            anchors = pages[target].ids if target in pages else {""}
+            if not (target.is_relative_to(site) and target.is_file() and url.fragment in anchors):
+                broken.append(f"{path.name}: {url.geturl()}")
+    assert not broken
+
+
+def test_the_sidebar_reaches_every_page(page, address):
+    page.goto(".")
+    page.wait_for_url("**/notebooks/index.html")
+    links = page.locator("#quarto-sidebar a.sidebar-link[href]").evaluate_all(
+        "links => links.map(link => link.href)"
+    )
+    assert sorted(link.removeprefix(address) for link in links) == PAGES
+
+
+def test_the_reference_has_every_public_name(site):
+    assert set(zarrnb.__all__) <= Links(site / "docs/reference.html").ids
+
+
+def test_the_build_fails_for_a_public_name_that_the_reference_lacks(tmp_path):
+    code = f"""
+import runpy, zarrnb
+zarrnb.__all__.append("newcomer")
+runpy.run_path({os.fspath(ROOT / "tools/reference.py")!r}, run_name="__main__")
+"""
+    done = run(sys.executable, "-c", code, cwd=tmp_path, check=False)
+    assert done.returncode == 1
+    assert "Add to TASKS in tools/reference.py: newcomer" in done.stdout
+
+
+def test_all_five_explorers_are_in_the_lessons(site):
+    lessons = "".join(path.read_text(encoding="utf-8") for path in site.glob("notebooks/0*.html"))
+    for name in ("reads", "shuffle", "pairing", "timeline", "devices"):
+        assert f"zarrnb.internals.explore_{name}" in lessons
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_fits_a_phone_and_its_explorers_respond(page, name):
+    page.set_viewport_size(PHONE)
+    page.goto(name)
+    assert page.locator("h1.title").inner_text().strip()
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
+    explorers = page.locator(".zarrnb-explorer").all()
+    assert explorers or name != "notebooks/index.html"
+    for explorer in explorers:
+        image = explorer.locator("img")
+        # Until a control first moves, the picture is the saved one, in another encoding.
+        seen = [image.get_attribute("src")]
+        control = explorer.locator("input[type=range], select").first
+        for key in ("End", "Home", "End"):
+            before = control.input_value()
+            control.press(key)
+            if control.input_value() != before:
+                changed = "([image, old]) => image.getAttribute('src') != old"
+                page.wait_for_function(changed, arg=[image.element_handle(), seen[-1]])
+                seen.append(image.get_attribute("src"))
+        assert len(set(seen[1:])) == 2
+
+
+def test_search_finds_a_public_name(page):
+    page.goto("notebooks/index.html")
+    page.locator("#quarto-search button").first.click()
+    page.locator("input.aa-Input").fill("register_backend")
+    page.locator(".search-result-link[href*='reference.html']").first.click()
+    page.wait_for_url("**/docs/reference.html*")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_theme_follows_the_system_and_the_switch(page, scheme):
+    is_dark = "getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0] < 128"
+    page.emulate_media(color_scheme=scheme)
+    page.goto("notebooks/index.html")
+    page.wait_for_function(f"dark => ({is_dark}) == dark", arg=scheme == "dark")
+    page.locator(".quarto-color-scheme-toggle").click()
+    page.wait_for_function(f"dark => ({is_dark}) == dark", arg=scheme != "dark")

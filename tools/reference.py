@@ -1,0 +1,131 @@
+"""Write docs/reference.md from the docstrings. Quarto runs this before it renders the site."""
+
+import re
+import sys
+import textwrap
+from pathlib import Path
+
+import griffe
+
+import zarrnb
+
+TASKS = {
+    "Load batches": "DataLoader Padded register_backend",
+    "Open, write and stream arrays": (
+        "open_array open_group write_array stream_chunks stream_regions Source Chunk"
+    ),
+    "Pair, split and join datasets": "Dataset ArrayDataset Subset split concat TimeWindows",
+    "Train and predict": "fit Fitted evaluate predict load_params",
+    "Convert tables": "materialize open_table Table",
+    "Pad for devices": "calculate_padding pad_array collate_with_sharding",
+    "Diagnose and pre-shuffle a store": "advise Report preshuffle",
+    "Explore in pictures": (
+        "explore_reads explore_shuffle explore_pairing explore_timeline explore_devices"
+    ),
+}
+HEADINGS = {"parameters": "Arguments", "examples": "Example"}
+LINE_WIDTH = 80
+
+
+def prose(text: str) -> str:
+    """A docstring's words as Markdown: what is outside backticks cannot become a tag."""
+    pieces = re.split(r"(```.*?```|`[^`]*`)", text, flags=re.DOTALL)
+    pieces[::2] = [re.sub(r"[<@$]", r"\\\g<0>", piece) for piece in pieces[::2]]
+    return "".join(pieces)
+
+
+def code(text: str) -> str:
+    return f"```python\n{text}\n```"
+
+
+def signature(name: str, parameters: list[griffe.Parameter], returns: object) -> str:
+    """The call with its defaults, on one line if it fits and otherwise a line an argument."""
+    kinds, parts = griffe.ParameterKind, []
+    for parameter in parameters:
+        stars = {kinds.var_positional: "*", kinds.var_keyword: "**"}.get(parameter.kind, "")
+        if parameter.kind is kinds.keyword_only and not any(part[0] == "*" for part in parts):
+            parts.append("*")
+        part = stars + parameter.name
+        annotated = str(parameter.annotation) not in ("None", "Any")
+        if annotated:
+            part += f": {parameter.annotation}"
+        if parameter.default is not None and not stars:
+            part += f"{' = ' if annotated else '='}{parameter.default}"
+        parts.append(part)
+    arrow = "" if str(returns) in ("None", "Any") else f" -> {returns}"
+    if len(line := f"{name}({', '.join(parts)}){arrow}") <= LINE_WIDTH:
+        return line
+    return f"{name}(\n" + "".join(f"    {part},\n" for part in parts) + f"){arrow}"
+
+
+def section_text(section: griffe.DocstringSection) -> str:
+    kind, value = section.kind.value, section.value
+    if kind == "text":
+        return prose(value)
+    heading = f"[{section.title or HEADINGS.get(kind, kind.capitalize())}]{{.api-heading}}\n\n"
+    if kind == "examples":
+        blocks = (code(text) if part.value == "examples" else prose(text) for part, text in value)
+        return heading + "\n\n".join(blocks)
+    if kind == "admonition":
+        is_code = value.kind.startswith("example") and "```" not in value.description
+        return heading + (code if is_code else prose)(value.description)
+    if kind in ("returns", "yields"):
+        return heading + prose("\n".join(item.description for item in value))
+    terms = (
+        f"`{getattr(item, 'name', item.annotation)}`\n"
+        f":   {textwrap.indent(prose(item.description), '    ').lstrip()}"
+        for item in value
+    )
+    return heading + "\n\n".join(terms)
+
+
+def entry(item: griffe.Object, name: str, level: int) -> list[str]:
+    """The Markdown blocks for a function, class or property, and for its documented members."""
+    blocks = [f"{'#' * level} `{name}` {{#{name} .api}}"]
+    if item.is_function or (item.is_class and "__init__" in item.members):
+        parameters = [parameter for parameter in item.parameters if parameter.name != "self"]
+        # A class that users get but never make takes internals, and lists no arguments.
+        if item.is_function or "Args:" in item.docstring.value:
+            returns = item.returns if item.is_function else None
+            blocks.append(code(signature(name.split(".")[-1], parameters, returns)))
+    sections = item.docstring.parse(
+        "google", warnings=False, returns_multiple_items=False, returns_named_value=False
+    )
+    blocks += map(section_text, sections)
+    if item.is_class:
+        for member in item.members.values():
+            if not member.is_alias and not member.name.startswith("_") and member.docstring:
+                blocks += entry(member, f"{name}.{member.name}", level + 1)
+    return blocks
+
+
+def page(public: list[str]) -> str:
+    """The reference for the names in `public`. Exits if one has no task or no docstring."""
+    groups = {task: [n for n in names.split() if n in public] for task, names in TASKS.items()}
+    if missing := set(public).difference(*groups.values()):
+        sys.exit(f"Add to TASKS in tools/reference.py: {', '.join(sorted(missing))}")
+    package = griffe.load("zarrnb", search_paths=[Path(zarrnb.__file__).parents[1]])
+    if bare := [name for name in public if not package[name].docstring]:
+        sys.exit(f"These public names need a docstring: {', '.join(bare)}")
+    blocks = [
+        "# API reference",
+        "Import every name here from `zarrnb`. Nothing else in the package is public. "
+        "The examples also use `np`, `jax`, `jnp` and `optax`.",
+        "| task | names |\n| --- | --- |\n"
+        + "\n".join(
+            f"| {task} | {', '.join(f'[`{name}`](#{name})' for name in names)} |"
+            for task, names in groups.items()
+        ),
+    ]
+    for task, names in groups.items():
+        blocks.append(f"## {task}")
+        for name in names:
+            blocks += entry(package[name].final_target, name, level=3)
+    return "\n\n".join(blocks) + "\n"
+
+
+if __name__ == "__main__":
+    text, path = page(zarrnb.__all__), Path("docs/reference.md")
+    # Rewriting an unchanged file would make `quarto preview` render again and again.
+    if not path.exists() or path.read_text(encoding="utf-8") != text:
+        path.write_text(text, encoding="utf-8")
