@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .distributed import calculate_padding as calculate_padding
+    from .distributed import collate_with_sharding as collate_with_sharding
+    from .distributed import pad_array as pad_array
     from .internals.backends import register_backend as register_backend
     from .internals.explore_devices import explore_devices as explore_devices
     from .internals.explore_pairing import explore_pairing as explore_pairing
@@ -33,6 +36,7 @@ __version__ = "0.1.0"
 
 # A module loads when one of its names is first used, so that `import zarrnb` costs nothing.
 _NAMES_BY_MODULE = {
+    "distributed": ["calculate_padding", "collate_with_sharding", "pad_array"],
     "internals.backends": ["register_backend"],
     "internals.explore_devices": ["explore_devices"],
     "internals.explore_pairing": ["explore_pairing"],

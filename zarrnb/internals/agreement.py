@@ -124,8 +124,8 @@ def telling_hosts(sharding: Any) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if hosts := hosts_of(sharding):
-            with suppress(RuntimeError):  # a lost connection must not hide the first error
+        with suppress(Exception):  # a bad sharding or a lost connection must not hide the error
+            if hosts := hosts_of(sharding):
                 meet(hosts, {"error": f"{type(error).__name__}: {error}"[:2000]})
         raise
 

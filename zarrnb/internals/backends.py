@@ -71,12 +71,14 @@ class Backend:
 
             check_torch(self.pin_memory)
         if self.name == "jax" and not (self.finisher.transform or self.finisher.collate_fn):
-            from zarrnb.internals.placing import jax_type, no_such_type
+            from zarrnb.internals.placing import check_divides, jax_type, no_such_type
 
             arrays = self.finisher.arrays
             for name, source in zip(arrays.names, arrays.sources, strict=True):
                 if not source.holds_items and jax_type(source.dtype, True) is None:
                     raise no_such_type(name, source.dtype)
+                if self.sharding is not None and not source.holds_items:
+                    check_divides(self.sharding, (0, *source.shape[1:]), name)
 
     def run(self, feed: Feed, steps: range) -> Generator[list[Any], None, None]:
         if self.name == "pytorch":
@@ -103,4 +105,4 @@ class Backend:
     def _leaf_name(self, tree: Tree, i: int) -> str:
         arrays = self.finisher.arrays
         tree = tree.children[0] if self.finisher.batching.pad else tree
-        return arrays.names[i] if tree == arrays.tree else tree.paths("batch")[i]
+        return [*(arrays.names if tree == arrays.tree else tree.paths("batch")), "the mask"][i]
