@@ -15,10 +15,9 @@ import numpy as np
 from . import svg
 from .explorer import Control, Explorer, control
 from .ranges import Rows, run_bounds
-from .scenes import Epoch, Scene, batch_sizes, blank, scene_of
+from .scenes import Epoch, Scene, batch_sizes, blank, is_loader, scene_of
 from .strips import card, numbers_fit, row_strip, row_x
 from .svg import INNER, MARGIN, MUTED, Picture
-from ..loading import DataLoader
 
 # %% ../../notebooks/internals/explore_devices.ipynb #535576e5
 def placed(
@@ -145,7 +144,7 @@ def explore_devices(data: Any = None, *, batch_size: int | None = None) -> Explo
         scene = scene_of(data, batch_size)
     size = scene["batch_size"]
     hosts, devices, scene["fixed_lanes"] = math.gcd(size, 2), 4, None
-    if isinstance(data, DataLoader):
+    if is_loader(data):
         settings = data._settings
         scene["fixed_lanes"] = settings.lanes
         if settings.sharding is not None or settings.host is not None:

@@ -15,10 +15,17 @@ from . import svg
 from .budget import MAX_WINDOW_ROWS, leader
 from .explorer import Explorer, control
 from .ranges import Grid, Rows
-from .scenes import Epoch, Scene, arrays_in, blank, scene_of, window_sizes
+from zarrnb.internals.scenes import (
+    Epoch,
+    Scene,
+    arrays_in,
+    blank,
+    is_loader,
+    scene_of,
+    window_sizes,
+)
 from .strips import card, numbers_fit, row_strip, row_x
 from .svg import INNER, MARGIN, MUTED, Picture
-from ..loading import DataLoader
 
 # %% ../../notebooks/internals/explore_pairing.ipynb #ae5eaba2
 SHARED, APART = "one shared order", "an order each"
@@ -125,11 +132,11 @@ def explore_pairing(data: Any = None, *, batch_size: int | None = None) -> Explo
     """
     if data is None:
         data = {"x": blank((24, 8), (4, 8)), "y": blank((24,), (6,))}
-    arrays, is_loader = arrays_in(data), isinstance(data, DataLoader)
+    arrays = arrays_in(data)
     if len(arrays.sources) < 2:
         raise ValueError("Pairing needs two arrays. Pass them together, as in (images, labels).")
-    scene = scene_of(data if is_loader else arrays, batch_size)
-    if batch_size is None and not is_loader:
+    scene = scene_of(data if is_loader(data) else arrays, batch_size)
+    if batch_size is None and not is_loader(data):
         scene["batch_size"] = 8
     names = [str(key) if isinstance(key, str) else "" for key in arrays.tree.keys]
     if len(names) != len(arrays.sources) or not all(names):
@@ -141,10 +148,10 @@ def explore_pairing(data: Any = None, *, batch_size: int | None = None) -> Explo
     sizes = [lead_rows * 3 // 4, lead_rows, lead_rows * 2, lead_rows * 3, scene["n_rows"]]
     sizes = [size for size in sizes if 1 <= size <= scene["n_rows"]]
     windows = window_sizes(scene, 2 if scene["n_rows"] < 1000 else 8)
-    window = scene["window"] if is_loader else min(2, windows[-1])
+    window = scene["window"] if is_loader(data) else min(2, windows[-1])
     windows = windows if scene["order"] == "windowed" else []
     controls = (
-        control("orders", "orders", [SHARED, APART], SHARED if is_loader else APART),
+        control("orders", "orders", [SHARED, APART], SHARED if is_loader(data) else APART),
         control("other_chunk_rows", "other chunk", sizes, other.chunk_rows, _rows),
         control("window", "window", windows, window, lambda n: svg.count(n, "chunk")),
         control("step", "step", range(min(Epoch(scene).batching.n_steps, 5)), 0),

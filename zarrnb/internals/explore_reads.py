@@ -18,10 +18,18 @@ from .budget import MAX_WINDOW_ROWS
 from .costs import chunks_touched
 from .explorer import Explorer, control
 from .ranges import Grid, Ranges, Rows, cover
-from .scenes import Epoch, Scene, batch_sizes, blank, caveat, rechunked, scene_of
+from zarrnb.internals.scenes import (
+    Epoch,
+    Scene,
+    batch_sizes,
+    blank,
+    caveat,
+    is_loader,
+    rechunked,
+    scene_of,
+)
 from .sizes import format_bytes
 from .svg import INNER, MARGIN, MUTED, Picture
-from ..loading import DataLoader
 
 # %% ../../notebooks/internals/explore_reads.ipynb #c824544f
 ORDERS = {
@@ -196,7 +204,7 @@ def explore_reads(data: Any = None, *, batch_size: int | None = None) -> Explore
     scene = scene_of(blank((2**16, 64), (256, 64)) if data is None else data, batch_size)
     if data is None:
         scene["window"] = 16
-    order = scene["order"] if isinstance(data, DataLoader) else "exact"
+    order = scene["order"] if is_loader(data) else "exact"
     pattern = next(name for name in ORDERS if ORDERS[name] == order)
     own_shape, size = (scene["chunk_rows"], scene["chunk_columns"]), scene["batch_size"]
     controls = (

@@ -23,12 +23,12 @@ from zarrnb.internals.scenes import (
     batch_sizes,
     blank,
     caveat,
+    is_loader,
     scene_of,
     window_sizes,
 )
 from .sizes import format_bytes
 from .svg import MUTED, Picture
-from ..loading import DataLoader
 
 # %% ../../notebooks/internals/explore_shuffle.ipynb #e89a7983
 N_GROUPS, MAX_SHORT_ROWS = 10, 2**16
@@ -196,7 +196,7 @@ def explore_shuffle(
         scene = scene_of(data, batch_size)
     scene = scene if labels is None else _with_labels(scene, labels)
     windows = window_sizes(scene)
-    window = scene["window"] if isinstance(data, DataLoader) else min(4, windows[-1])
+    window = scene["window"] if is_loader(data) else min(4, windows[-1])
     order = next(name for name in ORDERS if ORDERS[name] == scene["order"])
     controls = (
         control("window", "window", windows, window, lambda n: svg.count(n, "chunk")),

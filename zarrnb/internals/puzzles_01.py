@@ -43,7 +43,7 @@ def check_column_means(column_means: Callable[[zarr.Array], Any]) -> str:
     of_means = np.mean([values[i : i + 32].mean(0) for i in range(0, 100, 32)], 0)
     expect(
         np.shape(got) != (3,) or not np.allclose(got, of_means),
-        "That is the mean of the chunks' means. The last chunk is shorter, so it should count less.",
+        "That is a mean of means. The last chunk is shorter, so it should count less.",
     )
     expect_equal(got, values.mean(0), "The result", tolerance=0.01)
     expect_reads(store.n_reads, 4, "One pass can total every column.")

@@ -17,7 +17,7 @@ from ..shuffling import Plan
 
 # %% ../../notebooks/internals/puzzles_02.ipynb #1b06d6ce
 def chunks_held(order: np.ndarray, chunk_rows: int) -> int:
-    """The most chunks in memory at once, if each is read at its first row and dropped at its last."""
+    """The most chunks held at once, if each is read at its first row and dropped at its last."""
     chunks = order // chunk_rows
     firsts = np.unique(chunks, return_index=True)[1]
     lasts = len(order) - 1 - np.unique(chunks[::-1], return_index=True)[1]
