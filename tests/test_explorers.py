@@ -211,7 +211,8 @@ def test_sources_and_loaders_show_their_size_and_read_nothing(layout):
     assert store.n_reads == 0
 
 
-def test_names_and_labels_stay_text():
+def test_names_and_labels_stay_text(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipywidgets", None)
     name = '<a b="c">&'
     data = {name: blank((8, 2), (4, 2)), "y": np.zeros(8)}
     pairing = explore_pairing(data)

@@ -18,6 +18,7 @@ import pytest
 import zarrnb
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright")
+nbformat = pytest.importorskip("nbformat", reason="needs nbformat")
 expect = playwright.expect
 
 ROOT = Path(__file__).parents[1]
@@ -37,13 +38,13 @@ def page():
 
 
 def lesson_with_every_explorer():
-    """Lesson 1 as it is saved, followed by each explorer's own saved example."""
-    notebook = json.loads((ROOT / "notebooks/01_streaming.ipynb").read_text(encoding="utf-8"))
+    """Lesson 1 as it is saved, and then a cell for each explorer, saved the same way."""
+    notebook = nbformat.read(ROOT / "notebooks/01_streaming.ipynb", 4)
     for name in NAMES:
-        path = ROOT / f"notebooks/internals/{name}.ipynb"
-        example = json.loads(path.read_text(encoding="utf-8"))["cells"][-1]
-        example["source"].insert(0, f"from zarrnb import {name}\n")
-        notebook["cells"].append(example)
+        still = {"text/html": getattr(zarrnb, name)()._repr_mimebundle_()["text/html"]}
+        outputs = [nbformat.v4.new_output("display_data", still)]
+        source = f"import zarrnb\nzarrnb.{name}()"
+        notebook.cells.append(nbformat.v4.new_code_cell(source, outputs=outputs))
     return notebook
 
 
