@@ -99,7 +99,7 @@ def _page(read: Read, shown: range, decoded_fill: str) -> list[str]:
     n_lines = -(-len(shown) // n_columns)
     width, height = INNER / n_columns, PAGE_HEIGHT / n_lines
     gap = 1.0 if width < 12 else 2.0 if width < 40 else 4.0
-    thinnest = 1.5 if len(read.rows) < 4 * len(read.bands) else 0.6
+    thinnest = 1.5 if 4 * len(read.rows) < height * len(read.bands) else 0.6
 
     def box(band: int, top: float = 0, bottom: float = 1) -> tuple[float, ...]:
         line, column = divmod(band - shown.start, n_columns)

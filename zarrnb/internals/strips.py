@@ -9,9 +9,9 @@ __all__ = ['MAX_CHUNKS', 'numbers_fit', 'card', 'row_x', 'row_strip']
 from collections.abc import Sequence
 
 import numpy as np
-from .ranges import Grid, Rows
 
 from . import svg
+from .ranges import Grid, Rows
 from .svg import INNER, MARGIN
 
 # %% ../../notebooks/internals/strips.ipynb #bf7302ae
@@ -25,7 +25,7 @@ def card(x: float, y: float, width: float, height: float, words: object, fill: s
         return shape
     if fill in (svg.WASTED, svg.UNTOUCHED, svg.PALE_BLUE):
         ink = svg.INK
-    elif fill == svg.BLUE:  # which turns light on dark paper
+    elif fill in (svg.BLUE, svg.RED):  # which turn light on dark paper
         ink = svg.PAPER
     else:
         ink = "#000" if np.dot(list(bytes.fromhex(fill[1:])), [0.2, 0.7, 0.1]) > 118 else "#fff"
