@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .distributed import collate_with_sharding as collate_with_sharding
     from .distributed import pad_array as pad_array
     from .internals.backends import register_backend as register_backend
+    from .internals.checkpoints import load_params as load_params
     from .internals.explore_devices import explore_devices as explore_devices
     from .internals.explore_pairing import explore_pairing as explore_pairing
     from .internals.explore_reads import explore_reads as explore_reads
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from .internals.explore_timeline import explore_timeline as explore_timeline
     from .internals.finishing import Padded as Padded
     from .internals.joining import concat as concat
+    from .internals.history import Fitted as Fitted
     from .internals.sources import Source as Source
     from .internals.subsets import Subset as Subset
     from .internals.subsets import split as split
@@ -31,6 +33,9 @@ if TYPE_CHECKING:
     from .tables import Table as Table
     from .tables import materialize as materialize
     from .tables import open_table as open_table
+    from .training import evaluate as evaluate
+    from .training import fit as fit
+    from .training import predict as predict
 
 __version__ = "0.1.0"
 
@@ -38,6 +43,7 @@ __version__ = "0.1.0"
 _NAMES_BY_MODULE = {
     "distributed": ["calculate_padding", "collate_with_sharding", "pad_array"],
     "internals.backends": ["register_backend"],
+    "internals.checkpoints": ["load_params"],
     "internals.explore_devices": ["explore_devices"],
     "internals.explore_pairing": ["explore_pairing"],
     "internals.explore_reads": ["explore_reads"],
@@ -45,6 +51,7 @@ _NAMES_BY_MODULE = {
     "internals.explore_timeline": ["explore_timeline"],
     "internals.finishing": ["Padded"],
     "internals.joining": ["concat"],
+    "internals.history": ["Fitted"],
     "internals.sources": ["Source"],
     "internals.subsets": ["Subset", "split"],
     "internals.time_windows": ["TimeWindows"],
@@ -52,6 +59,7 @@ _NAMES_BY_MODULE = {
     "pairing": ["ArrayDataset", "Dataset"],
     "streaming": ["Chunk", "open_array", "open_group", "stream_chunks", "stream_regions", "write_array"],
     "tables": ["Table", "materialize", "open_table"],
+    "training": ["evaluate", "fit", "predict"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = sorted(_MODULE_OF)
