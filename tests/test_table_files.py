@@ -99,6 +99,8 @@ SAVED_AS = {
     "title": "Prices, by town\n\n" + CLEAN,
     "padded title": "Prices,,,,\n,,,,\n" + CLEAN,
     "comments": "# Exported: today\n# a, b, c, d, e, f, g\n" + CLEAN,
+    "many comments": "# note: a; b\n" * 200 + CLEAN,
+    "many titles": "Prices\nby town\nin euros\n2024\nTable 1\nDraft\n" + CLEAN,
     "code fence": f"```csv\n{CLEAN}```\n",
     "empty rows": CLEAN.replace("\n2", "\n\n,,,,\n   \n2") + ",,,,\n\n",
     "spaces": CLEAN.replace(",", " , "),
@@ -171,10 +173,18 @@ def test_frames_and_columnar_files_give_the_clean_table(read, tmp_path, kind):
         ('x,b\n5\'11",1\n"Hi" there,2\n"a\n""b""",3\n', {}, ["5'11\"", '"Hi" there', 'a\n"b"']),
         ("1,2\n3,4\n", {"header": ["x", "b"]}, [1, 3]),
         ("a,b\nx,y\n3,4\n", {"header": 2}, [3]),
+        ("junk\n" * 2000 + "x,y\n3,4\n", {"header": 2001}, [3]),
+        ("#,x\n1,a\n", {}, ["a"]),
+        ("x,2021,2020\na,1,2\n", {}, ["a"]),
+        ("x,400.5,401.0,401.5\na,1,2,3\n", {}, ["a"]),
+        ("a,x\nb;c,1\nd;e,2\n", {}, [1, 2]),
+        ("x\nb\nc; d\ne\nf\ng\n", {}, ["b", "c; d", "e", "f", "g"]),
+        (pd.DataFrame({"x": pd.cut([1, 3], [0, 2, 4])}), {}, ["(0, 2]", "(2, 4]"]),
         ("x:b\n1:2\n", {"separator": ":"}, [1]),
         ("x,b\nМосква,1\n".encode("cp1251"), {"encoding": "cp1251"}, ["Москва"]),
         ("x,x2,x2\n1,2,3\n", {"columns": ["x"]}, [1]),
     ],
+    ids=lambda value: value[:24] if isinstance(value, str) else "",
 )
 def test_values(read, text, options, expected):
     assert contents(read(text, **options))["x"] == expected
@@ -217,7 +227,10 @@ def test_times(read, cells, options, expected):
         ("a,x\n1,2\n1,2,3\n1,2\n1,2\n1,2\n", {}, "line 3: found 3 cells where the header has 2"),
         ("a,x\n1,2\n1,2\n1", {}, "line 4: found 1 cells"),
         ('a,x\n1,2\n1,"cut', {}, "line 3: a quote opens"),
-        ("1,2\n3,4\n", {}, "only numbers.*header="),
+        ("1,2\n3,4\n", {}, "looks like data.*header="),
+        ("5.1,3.5,1.4,setosa\n4.9,3.0,1.4,setosa\n", {}, "line 1.*looks like data"),
+        ("39,Private\n50,Private\n", {}, "line 1.*looks like data"),
+        (CLEAN, {"header": 99}, "empty from line 99"),
         ("a,a\n1,2\n", {}, "both named 'a'"),
         ("", {}, "is empty"),
         ("a,x\n", {}, "no rows"),
@@ -255,6 +268,7 @@ def test_bad_input_is_named_and_leaves_nothing(read, tmp_path, data, options, wo
     ("text", "words"),
     [
         ("name,x\na,1\nb,2\nTotal,3\n", "last row.*'Total'"),
+        ("name,x\n,-\na,1\n", "first row.*only dashes"),
         ("sex,x\nMale,1\nMALE,2\n", "both 'MALE' and 'Male'"),
         ("t\n2024-01-31T00:00Z\n2024-01-31T00:00\n", "with a zone and times without"),
     ],
@@ -301,17 +315,12 @@ class TestLateRows:
         random = np.random.RandomState(seed)
         parts = ["a", "é", ",", '"', "\n", "\n\n", ";", " ", "b" * 150]
         cells = ["<" + "".join(random.choice(parts, random.randint(6))) + ">" for _ in range(80)]
-        writer = csv.writer(out := io.StringIO(), lineterminator=("\n", "\r\n", "\r")[seed % 3])
-        out.write("x,n\n")
-        for n, cell in enumerate(cells):
-            writer.writerow([cell, n]) if seed % 3 < 2 else out.write(
-                f'"{cell.replace(chr(34), chr(34) * 2)}",{n}\r'
-            )
-        text = out.getvalue() + 'stray" quote,80\n' * (seed > 2)
-        got = contents(
-            read(text.encode(("utf-8", "utf-16")[seed % 2]), stypes={"x": "categorical"})
-        )
-        assert got["x"] == cells + ['stray" quote'] * (seed > 2)
+        rows = [("x", "n"), *((cell, n) for n, cell in enumerate(cells))]
+        csv.writer(out := io.StringIO(), lineterminator="\n").writerows(rows)
+        text = out.getvalue().replace("\n", ("\n", "\r\n", "\r")[seed % 3])
+        text += 'stray" quote,80\n' * (seed > 2)
+        table = read(text.encode(("utf-8", "utf-16")[seed % 2]), stypes={"x": "categorical"})
+        assert contents(table)["x"] == cells + ['stray" quote'] * (seed > 2)
 
 
 def test_limits_are_named(read, monkeypatch):

@@ -160,6 +160,20 @@ def _check_target(target: Column, n_rows: int) -> None:
         raise ValueError(f"The target {target.name!r} has no values. For test data, pass like=.")
 
 
+def _warn_about_odd_rows(table: Input, spill: Spill) -> None:
+    source, first = table.header.source, {cell.strip() for cell in spill.first_row if cell}
+    if len(spill.first_row) > 1 and first - {""} in ({"-"}, {"–"}):
+        warn_user(
+            f"The first row of {source} holds only dashes. It is kept as a row of gaps: remove it "
+            "if it gives units."
+        )
+    if re.fullmatch(r"(?i)\s*(grand )?(totals?|sum|summe|gesamt):?\s*", spill.last_row_label):
+        warn_user(
+            f"The last row of {source} starts with {spill.last_row_label!r}. It is kept as data: "
+            "remove it if it holds totals."
+        )
+
+
 def convert(
     table: Input, options: Options, like: Schema | None, scratch: Path, fingerprint: str
 ) -> Converted:
@@ -169,11 +183,7 @@ def convert(
     if all(column.position == chosen.target for column in chosen.fields):
         raise no_features
     fields, spill, styles = _parse(table, chosen, options, like, scratch)
-    if re.fullmatch(r"(?i)\s*(grand )?(totals?|sum|summe|gesamt):?\s*", spill.last_row_label):
-        warn_user(
-            f"The last row of {table.header.source} starts with {spill.last_row_label!r}. It is "
-            "kept as data: remove it if it holds totals."
-        )
+    _warn_about_odd_rows(table, spill)
     # A separator at the end of each line makes a column with no name and no values.
     stray = table.header.unnamed - spill.has_values
     fields = [column for column in fields if column.declared or column.position not in stray]
@@ -202,5 +212,7 @@ def convert(
     if like and like.target and not labelled:
         target = replace(like.target, gaps=spill.n_rows, unseen=0, unseen_labels=())
     id_name = None if chosen.id is None else options.id or (like.id if like else None)
-    schema = Schema(spill.n_rows, tuple(columns), target, labelled, id_name, styles, fingerprint)
+    schema = Schema(
+        spill.n_rows, tuple(columns), target, labelled, id_name, styles, fingerprint, bool(like)
+    )
     return Converted(schema, spill, {field.name: field for field in fields}, codings)

@@ -11,6 +11,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .sizes import MIB
-from .table_csv import Block, csv_blocks, find_layout
+from .table_csv import Block, csv_blocks
+from .table_layout import find_layout
 from .table_options import Header, Options
 
 # %% ../../notebooks/internals/table_inputs.ipynb #d3285863
@@ -79,15 +81,19 @@ def _arrow_parts(batches: Iterable[pa.RecordBatch], name: str) -> Iterator[Calla
         raise ValueError(f"{name} cannot be read past row {start}: {error}") from error
 
 # %% ../../notebooks/internals/table_inputs.ipynb #bde7ac81
+def _pandas_column(column: Any) -> pa.Array:
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        array = pa.array(column, from_pandas=True)
+        values = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+        if not isinstance(values, pa.BaseExtensionType):
+            return array
+    return pa.array(list(map(str, column)), pa.string(), mask=column.isna().to_numpy())
+
+
 def _from_pandas(frame: Any) -> pa.Table:
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(named) if named else frame
-    columns = []
-    for _, column in frame.items():
-        try:
-            columns.append(pa.array(column, from_pandas=True))
-        except (pa.ArrowException, OverflowError, TypeError):
-            columns.append(pa.array(list(map(str, column)), mask=column.isna().to_numpy()))
+    columns = [_pandas_column(column) for _, column in frame.items()]
     return pa.Table.from_arrays(columns, [str(name) for name in frame.columns])
 
 

@@ -116,6 +116,7 @@ class Spill:
     tallies: dict[int, Tally] = field(default_factory=dict)
     gap_words: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     has_values: set[int] = field(default_factory=set)
+    first_row: Sequence[str | None] = ()  # These two are noted only for text files.
     last_row_label: str = ""
 
     def read(self, column: Field, start: int, n_rows: int) -> np.ndarray:
@@ -163,21 +164,18 @@ def spill_columns(
     point_is_decimal: bool,
 ) -> Spill:
     """Parse `columns` into `folder`, leaving out the rows that have a gap in `required`."""
-    positions = [c.position for c in columns] + ([] if id_position is None else [id_position])
 
-    def parse(block: Block) -> tuple[list[Parsed], pa.Array | None, bool, str]:
+    def parse(block: Block) -> tuple[list[Parsed], pa.Array | None, bool, Block]:
         if required:
             gaps = _gaps(required, _parse_column(block, required, point_is_decimal).values)
             keep = pa.array(~gaps)
-            kept = {p: block.columns[p].filter(keep) for p in positions}
-            block = block._replace(columns=[kept.get(p, a) for p, a in enumerate(block.columns)])
+            block = block._replace(columns=[array.filter(keep) for array in block.columns])
         ids, integers = None, True
         if id_position is not None:
             name = table.header.names[id_position]
             ids, integers = _parse_ids(block, id_position, name, table.separator is not None)
-        label = block.columns[0][-1:].to_pylist() if table.separator else []
         parsed = [_parse_column(block, column, point_is_decimal) for column in columns]
-        return parsed, ids, integers, "".join(filter(None, label))
+        return parsed, ids, integers, block
 
     spill, id_schema = Spill(folder), pa.schema({"id": pa.string()})
     with (
@@ -186,7 +184,7 @@ def spill_columns(
         tqdm(unit=" rows", unit_scale=True, delay=2, leave=False, disable=None) as bar,
         closing(map_blocks(table, parse)) as blocks,
     ):
-        for parsed, ids, integers, label in blocks:
+        for parsed, ids, integers, block in blocks:
             if not (n_rows := len(parsed[0].values)):
                 continue
             for column, values in zip(columns, parsed, strict=True):
@@ -195,6 +193,8 @@ def spill_columns(
                 id_writer.write_batch(pa.record_batch([ids], id_schema))
             spill.n_rows += n_rows
             spill.ids_are_integers &= integers
-            spill.last_row_label = label
+            if table.separator:
+                spill.first_row = spill.first_row or [array[0].as_py() for array in block.columns]
+                spill.last_row_label = block.columns[0][-1].as_py() or ""
             bar.update(n_rows)
     return spill

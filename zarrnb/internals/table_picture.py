@@ -56,6 +56,8 @@ def _caption(schema: Schema) -> str:
         notes.append(f"Id: {schema.id}.")
     if unseen := [f"{column.name} ({column.unseen:,})" for column in shown if column.unseen]:
         notes.append(f"Rows with a category unseen in training: {', '.join(unseen)}.")
+    if schema.borrowed:
+        notes.append("Ranges and categories are those of the training table.")
     if any(column.inferred for column in shown):
         notes.append("Types marked * were inferred.")
     return " ".join(notes)

@@ -41,6 +41,7 @@ class Schema:
     id: str | None
     styles: Mapping[str, Any]
     fingerprint: str
+    borrowed: bool = False  # Whether it was made `like` another.
 
     @property
     def columns(self) -> tuple[Column, ...]:
