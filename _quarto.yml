@@ -29,7 +29,15 @@ website:
       - text: Start here
         href: notebooks/index.ipynb
       - section: Course
-        contents: notebooks/0*.ipynb
+        contents:
+          - { text: 1 · Streaming, href: notebooks/01_streaming.ipynb }
+          - { text: 2 · Shuffling, href: notebooks/02_shuffling.ipynb }
+          - { text: 3 · Pairing, href: notebooks/03_pairing.ipynb }
+          - { text: 4 · Loading, href: notebooks/04_loading.ipynb }
+          - { text: 5 · Training, href: notebooks/05_training.ipynb }
+          - { text: 6 · Tables, href: notebooks/06_tables.ipynb }
+          - { text: 7 · Devices and hosts, href: notebooks/07_distributed.ipynb }
+          - { text: 8 · Your store, href: notebooks/08_your_store.ipynb }
       - section: Look up
         contents: docs/*.md
 
@@ -42,8 +50,8 @@ format:
     highlight-style: { light: github, dark: github-dark }
     from: markdown+lists_without_preceding_blankline-citations
     html-math-method: mathml # the other methods load scripts from another host
-    filters: [docs/theme/cells.lua]
+    filters: [docs/theme/pages.lua]
     include-after-body: [docs/explorers/explorers.html]
     toc: true
     toc-depth: 3
-    grid: { sidebar-width: 270px, body-width: 860px, margin-width: 250px }
+    grid: { sidebar-width: 260px, body-width: 920px, margin-width: 240px }

@@ -9,6 +9,8 @@ python dev.py site                 build the website in _site
 Further arguments go to JupyterLab, pytest or Quarto. Set ZARRNB_VENV to use another folder.
 """
 
+from __future__ import annotations  # so that an old Python gets as far as the message
+
 import hashlib
 import os
 import shutil

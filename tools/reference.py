@@ -108,7 +108,8 @@ def page(public: list[str]) -> str:
     if bare := [name for name in public if not package[name].docstring]:
         sys.exit(f"These public names need a docstring: {', '.join(bare)}")
     blocks = [
-        "# API reference",
+        # First in its part of the sidebar, and with straight quotes, which can be pasted.
+        "---\ntitle: API reference\norder: 1\nfrom: markdown-smart\n---",
         "Import every name here from `zarrnb`. Nothing else in the package is public. "
         "The examples also use `np`, `jax`, `jnp` and `optax`.",
         "| task | names |\n| --- | --- |\n"
