@@ -174,7 +174,9 @@ def runs_below(draw, n_rows):
 
 
 @settings(seeded, max_examples=200)
-@given(st.lists(st.tuples(st.integers(1, 9), st.integers(1, 12)), min_size=1, max_size=4), st.data())
+@given(
+    st.lists(st.tuples(st.integers(1, 9), st.integers(1, 12)), min_size=1, max_size=4), st.data()
+)
 def test_runs_and_their_grids_equal_listed_rows(pairs, data):
     def sizes_of(grid):
         return lengths(grid.bounds(np.arange(grid.n_chunks))).tolist()

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from .ranges import Grid
 from .sizes import MIB, format_bytes, parse_bytes
-from .sources import Indexed, Source, span_of, stored_of
+from .sources import Indexed, Source, span_of, storage_order, stored_of
 from .workers import default_threads
 
 # %% ../../notebooks/internals/budget.ipynb #a6fc1aac
@@ -44,6 +44,8 @@ def _chunk_cost(windowed: Sequence[Source], lead: Source, grid: Grid, block: int
     cost = grid.max_rows * ROW_INDEX_BYTES + CHUNK_INDEX_BYTES
     for source in windowed:
         n_stored = grid.max_rows * span_of(source)
+        if isinstance(source, Indexed) and storage_order(lead) is None:
+            n_stored = source.most_stored(grid.max_rows)
         if isinstance(lead, Indexed) and lead.same_rows(source):
             n_stored = min(n_stored, block * lead.stored.grid.max_rows + span_of(source) - 1)
         cost += n_stored * stored_of(source).row_bytes

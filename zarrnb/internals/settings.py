@@ -19,7 +19,7 @@ from .dealing import Feed
 from .finishing import Finisher, wants_info
 from .orders import Exact, InOrder, Order, Sampled, Shuffled
 from .sizes import parse_bytes
-from .sources import Indexed
+from .sources import storage_order
 from ..pairing import Arrays
 
 # %% ../../notebooks/internals/settings.ipynb #70814aca
@@ -107,10 +107,11 @@ class Settings:
         return "exact" if self.shuffle == "exact" else "windowed" if self.shuffle else "stored"
 
 # %% ../../notebooks/internals/settings.ipynb #99300804
-def _demand(settings: Settings, batching: Batching, own_lanes: int) -> Demand:
+def _demand(settings: Settings, batching: Batching, own_lanes: int, jumps: bool) -> Demand:
     block, window = settings.restored or (None, settings.window)
+    kinds = {"windowed": "shuffled", "stored": "listed" if jumps else "straight"}
     return Demand(
-        order={"windowed": "shuffled", "stored": "straight"}.get(settings.order, "listed"),
+        order=kinds.get(settings.order, "listed"),
         lanes=batching.lanes,
         own_lanes=own_lanes,
         batch_rows=settings.batch_size,
@@ -130,12 +131,15 @@ def assemble(arrays: Arrays, settings: Settings) -> tuple[Feed, Backend]:
     n_rows = arrays.n_rows if s.sampler is None else len(s.sampler)
     lanes = (s.lanes or s.n_hosts) if s.order == "windowed" else 1
     batching = Batching(n_rows, s.batch_size, lanes, s.drop_last, s.pad, s.parts, s.n_parts)
-    budget = checked_budget(sources, s.memory, _demand(s, batching, len(batching.own_lanes())))
+    by_storage = storage_order(lead)  # of a list of rows that jumps about in the store
+    demand = _demand(s, batching, len(batching.own_lanes()), by_storage is not None)
+    budget = checked_budget(sources, s.memory, demand)
     grid = budget.layout.grid
     order: Order
     if s.order == "windowed":
-        by_storage = lead.by_storage if isinstance(lead, Indexed) else None
         order = Shuffled(grid, budget.window_chunks, s.seed, lanes, by_storage)
+    elif s.order == "stored" and by_storage is not None:
+        order = InOrder(lead.grid, s.batch_size, budget.window_rows)
     elif s.order == "stored":
         order = InOrder(grid, s.batch_size, budget.window_chunks)
     elif s.order == "exact":

@@ -1,0 +1,213 @@
+"""What a loader reads and holds for subsets, joins and time windows."""
+
+import re
+import time
+import tracemalloc
+
+import numpy as np
+import pytest
+import zarr
+from arrays import counted, numbered, rows_of
+
+from zarrnb import DataLoader, Subset, TimeWindows, concat, split, write_array
+
+RNG = np.random.default_rng(0)
+CHOICES = {
+    "slice": slice(105, 1800),
+    "step": slice(3, None, 7),
+    "long step": slice(0, None, 50),
+    "mask": RNG.random(2000) < 0.3,
+    "permutation": RNG.permutation(2000)[:1500],
+    "repeats": RNG.integers(0, 1200, 3000),
+    "reversed": slice(None, None, -1),
+}
+
+
+def traced_peak(run):
+    tracemalloc.start()
+    try:
+        run()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("key", CHOICES.values(), ids=CHOICES)
+def test_a_shuffled_subset_decodes_only_its_own_chunks_and_each_once(key):
+    array, store = counted(numbered(2000, 20, 64))
+    rows = np.arange(2000)[key]
+    loader = DataLoader(Subset(array, key), "numpy", 32, True, window=8)
+    assert store.n_reads == 0
+    assert sorted(rows_of(loader)) == sorted(rows)
+    assert store.reads == {f"c/{chunk}/0": 1 for chunk in np.unique(rows // 20)}
+
+
+def test_an_unshuffled_list_that_fits_in_memory_decodes_each_chunk_once():
+    array, store = counted(numbered(2000, 20, 64))
+    rows = CHOICES["permutation"]
+    assert rows_of(DataLoader(Subset(array, rows), "numpy", 32)) == rows.tolist()
+    assert store.n_reads == 100
+
+
+def test_an_unshuffled_list_that_does_not_fit_warns_of_its_cost():
+    array, store = counted(numbered(2000, 20, 64))
+    with pytest.warns(UserWarning, match="jump.*decodes about.*shuffle=True") as caught:
+        loader = DataLoader(Subset(array, CHOICES["permutation"]), "numpy", 32, memory="300KiB")
+    assert rows_of(loader) == CHOICES["permutation"].tolist()
+    factor = float(re.search(r"about (\S+) times", str(caught[0].message))[1])
+    assert factor == pytest.approx(store.n_reads / 100, rel=0.25)
+
+
+def test_parts_split_by_chunk_share_no_reads():
+    array, store = counted(numbered(2010, 20, 4))
+    for part in split((array, numbered(2010, 300)), [0.7, 0.2, 0.1], seed=3):
+        list(DataLoader(part, "numpy", 32, True, window=4))
+    assert (len(store.reads), store.n_reads) == (101, 101)
+
+
+def test_a_join_decodes_each_chunk_once_and_mixes_its_parts():
+    (a, a_store), (b, b_store) = counted(numbered(1000, 30)), counted(numbered(500, 7))
+    joined = concat([Subset(a, slice(500, None)), b, np.arange(1000, 1500, dtype="int32")])
+    rows = np.array(rows_of(DataLoader(joined, "numpy", 50, True, window=30)))
+    assert sorted(rows) == list(range(1500))
+    assert (a_store.n_reads, b_store.n_reads) == (18, 72)
+    assert set(rows[:200] // 500) == {0, 1, 2}
+
+
+def test_hosts_read_only_their_own_share_of_time_windows():
+    array, store = counted(numbered(1200, 10, 256))
+    windows, starts = TimeWindows(array, 3), []
+    for host in range(3):
+        store.reset()
+        options = {"memory": "1MiB", "host": (host, 3), "pad": True}
+        loader = DataLoader(windows, "numpy", 12, True, **options)
+        starts += rows_of(batch[mask] for batch, mask in loader)
+        assert store.n_reads <= 2 * (120 // 3 + 2)
+    assert sorted(starts) == list(range(1198))
+
+
+def uneven(array):
+    parts = [Subset(array, slice(start, start + 297)) for start in range(3, 1200, 300)]
+    return concat(parts)
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+@pytest.mark.parametrize(
+    ("chunk_rows", "view", "options"),
+    [
+        (1, None, {"length": 12}),
+        (1, None, {"length": 12, "stride": 5}),
+        (1, None, {"length": 4, "spacing": 6}),
+        (5, None, {"length": 12}),
+        (5, uneven, {"length": 12}),
+        (5, None, {"length": 12, "stride": 3, "spacing": 3}),
+        (5, None, {"length": 7, "stride": 8}),
+        (20, lambda array: Subset(array, np.arange(1200) % 91 > 0), {"length": 30}),
+    ],
+)
+def test_time_windows_decode_each_chunk_at_most_twice(chunk_rows, view, options, shuffle):
+    array, store = counted(numbered(1200, chunk_rows, 256))
+    windows = TimeWindows(view(array) if view else array, **options)
+    expected = rows_of([windows[:]])
+    store.reset()
+    loader = DataLoader(windows, "numpy", 4, shuffle, memory="600KiB")
+    assert not any(loader._feed.budget.layout.kept)
+    starts = rows_of(loader)
+    assert sorted(starts) == expected and (starts != expected) == shuffle
+    assert max(store.reads.values()) == 2
+
+
+def test_joined_and_chosen_time_windows_still_share_their_frames():
+    (a, a_store), (b, b_store) = counted(numbered(600, 1, 256)), counted(numbered(600, 4, 256))
+    windows = concat([TimeWindows(a, 12), TimeWindows(b, 12, stride=2)])
+    some = Subset(windows, np.random.default_rng(0).permutation(len(windows))[:700])
+    assert len(rows_of(DataLoader(some, "numpy", 4, True, memory="600KiB"))) == 700
+    assert max(a_store.reads.values()) == max(b_store.reads.values()) == 2
+
+
+def test_rows_that_no_window_uses_are_not_read():
+    array, store = counted(numbered(240, 1))
+    list(DataLoader(TimeWindows(array, 4, stride=6, spacing=6), "numpy", 8, True))
+    assert store.reads == {f"c/{row}": 1 for row in range(0, 240, 6)}
+
+
+def test_inputs_and_targets_of_different_lengths_pair_within_memory():
+    array = numbered(3000, 10, 64)
+    past = TimeWindows(Subset(array, slice(-200)), 300)
+    future = TimeWindows(Subset(array, slice(300, None)), 200)
+    loader = DataLoader((past, future), "numpy", 1, True, memory="1200KiB")
+    assert not any(loader._feed.budget.layout.kept)
+    assert all(y[0, 0, 0] == x[0, -1, 0] + 1 for x, y in loader.steps(200))
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_too_little_memory_for_long_windows_warns_of_the_cost(shuffle):
+    array, store = counted(numbered(300, 1, 256))
+    with pytest.warns(UserWarning, match="too few frames") as caught:
+        loader = DataLoader(TimeWindows(array, 48), "numpy", 1, shuffle, memory="220KiB")
+    assert sorted(rows_of(loader)) == list(range(253))
+    factor = float(re.search(r"about (\S+) times", str(caught[0].message))[1])
+    assert factor == pytest.approx(store.n_reads / 300, rel=0.25)
+
+
+VIEWS = {
+    "mask": lambda data, n: Subset(data, np.random.default_rng(0).random(n) < 0.5),
+    "step": lambda data, n: Subset(data, slice(None, None, 2)),
+    "list": lambda data, n: Subset(data, np.random.default_rng(0).integers(0, n, n)),
+    "join": lambda data, n: concat([data, Subset(data, slice(n // 2))]),
+    "windows": lambda data, n: TimeWindows(data, 12),
+    "gapped windows": lambda data, n: TimeWindows(Subset(data, np.arange(n) % 999 > 0), 12),
+}
+
+
+@pytest.fixture(
+    scope="module", params=[(1, 5000, 600_000), (256, 100, 20_000)], ids=["thin", "wide"]
+)
+def pair(request, tmp_path_factory):
+    (width, chunk_rows, n_rows), folder = request.param, tmp_path_factory.mktemp("pair")
+    values = np.random.default_rng(0).integers(0, 9, (n_rows, width), "int32")
+    x = write_array(folder / "x", values, chunks=chunk_rows)
+    return x, write_array(folder / "y", values[:, 0].astype("int8"), chunks=n_rows // 20)
+
+
+@pytest.mark.filterwarnings("ignore:.*an epoch decodes")
+@pytest.mark.parametrize("shuffle", [True, False])
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_the_loader_allocates_no_more_than_memory(pair, view, shuffle):
+    data = view(pair, pair[0].shape[0])
+
+    def run():
+        for step, _ in enumerate(loader.steps(min(len(loader), 800))):
+            time.sleep(0.01 * (step % 100 == 20))  # lets the read-ahead fill
+
+    loader = DataLoader(data, "numpy", 64 if pair[0].shape[1] > 1 else 512, shuffle, memory="8MiB")
+    assert traced_peak(run) <= 8 * 2**20
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda data: Subset(data, slice(17, -5)),
+        lambda data: Subset(Subset(data, slice(1, None, 3)), slice(5, None, 7)),
+        lambda data: Subset(data, range(5, 10**9)),
+        lambda data: split(data, [0.8, 0.2])[0],
+        lambda data: TimeWindows(split(data, [0.8, 0.2], by="order")[1], 24),
+        lambda data: Subset(TimeWindows(concat([data, data]), 24, stride=24), slice(9, None)),
+    ],
+)
+def test_views_of_a_billion_rows_stay_small(view):
+    array, store = counted(zarr.create_array({}, shape=(10**9 + 7,), chunks=(10**5,), dtype="i2"))
+    made = []
+    assert (
+        traced_peak(lambda: made.append(DataLoader(view(array), "numpy", 100, True, window=2)))
+        < 3e7
+    )
+    assert len(made[0].peek()) == 100
+    assert store.n_reads <= 8
+
+
+def test_a_split_of_a_billion_tiny_chunks_stays_small():
+    array = zarr.create_array({}, shape=(10**9,), chunks=(1,), dtype="i2")
+    parts = []
+    assert traced_peak(lambda: parts.extend(split(array, [0.9, 0.1]))) < 2e8
+    assert [len(part) for part in parts] == pytest.approx([9e8, 1e8], rel=1e-5)
