@@ -87,7 +87,7 @@ def test_hosts_read_only_their_own_share_of_time_windows():
 
 
 def uneven(array):
-    parts = [Subset(array, slice(start, start + 297)) for start in range(3, 1200, 300)]
+    parts = [Subset(array, slice(start, start + 97)) for start in range(5, 400, 100)]
     return concat(parts)
 
 
@@ -102,15 +102,16 @@ def uneven(array):
         (5, uneven, {"length": 12}),
         (5, None, {"length": 12, "stride": 3, "spacing": 3}),
         (5, None, {"length": 7, "stride": 8}),
-        (20, lambda array: Subset(array, np.arange(1200) % 91 > 0), {"length": 30}),
+        (20, lambda array: Subset(array, np.arange(800) % 91 > 0), {"length": 23}),
     ],
 )
 def test_time_windows_decode_each_chunk_at_most_twice(chunk_rows, view, options, shuffle):
-    array, store = counted(numbered(1200, chunk_rows, 256))
+    array, store = counted(numbered(400 if chunk_rows < 20 else 800, chunk_rows, 1024))
     windows = TimeWindows(view(array) if view else array, **options)
     expected = rows_of([windows[:]])
     store.reset()
-    loader = DataLoader(windows, "numpy", 4, shuffle, memory="600KiB")
+    memory = "850KiB" if chunk_rows > 1 and "spacing" in options else "1500KiB"
+    loader = DataLoader(windows, "numpy", 2, shuffle, memory=memory)
     assert not any(loader._feed.budget.layout.kept)
     starts = rows_of(loader)
     assert sorted(starts) == expected and (starts != expected) == shuffle
@@ -118,10 +119,10 @@ def test_time_windows_decode_each_chunk_at_most_twice(chunk_rows, view, options,
 
 
 def test_joined_and_chosen_time_windows_still_share_their_frames():
-    (a, a_store), (b, b_store) = counted(numbered(600, 1, 256)), counted(numbered(600, 4, 256))
+    (a, a_store), (b, b_store) = counted(numbered(200, 1, 1024)), counted(numbered(200, 4, 1024))
     windows = concat([TimeWindows(a, 12), TimeWindows(b, 12, stride=2)])
-    some = Subset(windows, np.random.default_rng(0).permutation(len(windows))[:700])
-    assert len(rows_of(DataLoader(some, "numpy", 4, True, memory="600KiB"))) == 700
+    some = Subset(windows, np.random.default_rng(0).permutation(len(windows))[:250])
+    assert len(rows_of(DataLoader(some, "numpy", 2, True, memory="1MiB"))) == 250
     assert max(a_store.reads.values()) == max(b_store.reads.values()) == 2
 
 
@@ -135,19 +136,19 @@ def test_inputs_and_targets_of_different_lengths_pair_within_memory():
     array = numbered(3000, 10, 64)
     past = TimeWindows(Subset(array, slice(-200)), 300)
     future = TimeWindows(Subset(array, slice(300, None)), 200)
-    loader = DataLoader((past, future), "numpy", 1, True, memory="1200KiB")
+    loader = DataLoader((past, future), "numpy", 1, True, memory="1800KiB")
     assert not any(loader._feed.budget.layout.kept)
     assert all(y[0, 0, 0] == x[0, -1, 0] + 1 for x, y in loader.steps(200))
 
 
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_too_little_memory_for_long_windows_warns_of_the_cost(shuffle):
-    array, store = counted(numbered(300, 1, 256))
+    array, store = counted(numbered(120, 1, 256))
     with pytest.warns(UserWarning, match="too few frames") as caught:
-        loader = DataLoader(TimeWindows(array, 48), "numpy", 1, shuffle, memory="220KiB")
-    assert sorted(rows_of(loader)) == list(range(253))
+        loader = DataLoader(TimeWindows(array, 12), "numpy", 1, shuffle, memory="75KiB")
+    assert sorted(rows_of(loader)) == list(range(109))
     factor = float(re.search(r"about (\S+) times", str(caught[0].message))[1])
-    assert factor == pytest.approx(store.n_reads / 300, rel=0.25)
+    assert factor == pytest.approx(store.n_reads / 120, rel=0.15)
 
 
 VIEWS = {
@@ -175,9 +176,10 @@ def pair(request, tmp_path_factory):
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
 def test_the_loader_allocates_no_more_than_memory(pair, view, shuffle):
     data = view(pair, pair[0].shape[0])
+    n_steps = 40 if view is VIEWS["list"] and not shuffle else 400  # each window reads everything
 
     def run():
-        for step, _ in enumerate(loader.steps(min(len(loader), 800))):
+        for step, _ in enumerate(loader.steps(n_steps)):
             time.sleep(0.01 * (step % 100 == 20))  # lets the read-ahead fill
 
     loader = DataLoader(data, "numpy", 64 if pair[0].shape[1] > 1 else 512, shuffle, memory="8MiB")

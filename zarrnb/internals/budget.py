@@ -38,10 +38,17 @@ class Layout:
     share: int  # the bytes that a window may take
     chunk_cost: int  # of one chunk of `grid` in a window
     row_cost: int  # of one row in a window, if it shares nothing with its neighbours
+    index_cost: int  # the part of that which is not the row's values
+
+
+def _index_cost(sources: Sequence[Source], lead: Source) -> int:
+    n_indexed = sum(isinstance(s, Indexed) and not s.random_access for s in sources)
+    jumps = storage_order(lead) is not None
+    return ROW_INDEX_BYTES + 32 * (n_indexed > 0) + 8 * n_indexed + 48 * jumps
 
 
 def _chunk_cost(windowed: Sequence[Source], lead: Source, grid: Grid, block: int) -> int:
-    cost = grid.max_rows * ROW_INDEX_BYTES + CHUNK_INDEX_BYTES
+    cost = CHUNK_INDEX_BYTES
     for source in windowed:
         n_stored = grid.max_rows * span_of(source)
         if isinstance(source, Indexed) and storage_order(lead) is None:
@@ -57,12 +64,14 @@ def least_block(lead: Source) -> int:
     return max(-(-(span_of(lead) - 1) // stored_of(lead).chunk_rows), 1)
 
 
-def _default_block(windowed: Sequence[Source], lead: Source, window_bytes: int) -> int:
+def _default_block(
+    windowed: Sequence[Source], lead: Source, window_bytes: int, index_cost: int
+) -> int:
     """Overlapping rows are shuffled in blocks: large to share frames, yet many to a window."""
     if span_of(lead) == 1:
         return 1
     chunk_rows = stored_of(lead).grid.max_rows
-    row_bytes = sum(stored_of(source).row_bytes for source in windowed) + ROW_INDEX_BYTES
+    row_bytes = sum(stored_of(source).row_bytes for source in windowed) + index_cost
     n_stored = min((window_bytes - CHUNK_INDEX_BYTES) // row_bytes, MAX_WINDOW_ROWS)
     most = max((n_stored - span_of(lead) + 1) // chunk_rows, 1)
     return min(max(least_block(lead), most // BLOCKS_A_WINDOW), most)
@@ -76,15 +85,16 @@ def lay_out(
     may_keep_all: bool = True,
     window: int | None = None,
     block: int | None = None,
+    batch_rows: int = 0,
 ) -> Layout:
     """Apply the formula above. `window` and `block` override its results."""
     lead = leader(sources)
     sizes = [0 if source.random_access else stored_of(source).nbytes for source in sources]
     chunk_sizes = [stored_of(s).chunk_bytes for s in sources if not s.random_access]
     spare = memory - 2 * max(chunk_sizes, default=0)
-    fits = (
-        may_keep_all and lanes == 1 and sum(sizes) + len(lead) * ROW_INDEX_BYTES <= spare * 3 // 4
-    )
+    spare -= 2 * (batch_rows // lanes) * sum(s.row_bytes for s in sources if span_of(s) > 1)
+    index_cost = _index_cost(sources, lead)
+    fits = may_keep_all and lanes == 1 and sum(sizes) + len(lead) * index_cost <= spare * 3 // 4
     at = list(sources).index(lead)
     followers_fit = sum(sizes) - sizes[at] <= memory // 4
     kept = tuple(
@@ -94,13 +104,13 @@ def lay_out(
     kept_bytes = sum(size for size, keep in zip(sizes, kept, strict=True) if keep)
     windowed = [s for s, keep in zip(sources, kept, strict=True) if not (keep or s.random_access)]
     window_bytes = (spare - kept_bytes) // (3 * lanes)
-    block = block or (1 if fits else _default_block(windowed, lead, window_bytes))
+    block = block or (1 if fits else _default_block(windowed, lead, window_bytes, index_cost))
     grid = lead.block_grid(block) if isinstance(lead, Indexed) else lead.grid
-    cost = _chunk_cost(windowed, lead, grid, block)
+    cost = _chunk_cost(windowed, lead, grid, block) + grid.max_rows * index_cost
     default = grid.n_chunks if fits else min(window_bytes // cost, MAX_WINDOW_ROWS // grid.max_rows)
     window = max(min(window or default, grid.n_chunks), 1)
-    row_cost = sum(span_of(s) * stored_of(s).row_bytes for s in windowed) + ROW_INDEX_BYTES
-    return Layout(grid, block, window, kept, kept_bytes, window_bytes, cost, row_cost)
+    row_cost = sum(span_of(s) * stored_of(s).row_bytes for s in windowed) + index_cost
+    return Layout(grid, block, window, kept, kept_bytes, window_bytes, cost, row_cost, index_cost)
 
 # %% ../../notebooks/internals/budget.ipynb #f7f4bb8c
 PIECE_BYTES = MIB
@@ -149,7 +159,7 @@ def _window_size(sources: Sequence[Source], layout: Layout, demand: Demand) -> t
     if order == "listed":
         row_cost = layout.row_cost + LISTED_ROW_BYTES
         # With everything at hand, a larger window saves no reads.
-        most = 2**16 if layout.row_cost == ROW_INDEX_BYTES else MAX_WINDOW_ROWS
+        most = 2**16 if layout.row_cost == layout.index_cost else MAX_WINDOW_ROWS
         rows = max(min(layout.share // row_cost, most, demand.n_rows), 1)
         return chunks, rows, rows * row_cost
     if order == "straight":
@@ -157,8 +167,8 @@ def _window_size(sources: Sequence[Source], layout: Layout, demand: Demand) -> t
         tallest = max((stored_of(s).chunk_rows for s, kept in pairs if not kept), default=1)
         wanted = max(STRAIGHT_WINDOW_BYTES // layout.chunk_cost, -(-tallest // grid.max_rows))
         chunks = min(chunks, wanted)
-    if order == "shuffled" and chunks >= grid.n_chunks and layout.row_cost == ROW_INDEX_BYTES:
-        return chunks, grid.n_rows, grid.n_rows * ROW_INDEX_BYTES
+    if order == "shuffled" and chunks >= grid.n_chunks and layout.row_cost == layout.index_cost:
+        return chunks, grid.n_rows, grid.n_rows * layout.index_cost
     return chunks, min(chunks * grid.max_rows, grid.n_rows), chunks * layout.chunk_cost
 
 
@@ -172,6 +182,7 @@ def allot(sources: Sequence[Source], memory: int, demand: Demand) -> Budget:
         may_keep_all=may_keep_all,
         window=demand.window,
         block=demand.block,
+        batch_rows=min(demand.batch_rows, demand.n_rows),
     )
     chunks, rows, window_bytes = _window_size(sources, layout, demand)
     stored = [stored_of(source) for source in sources]

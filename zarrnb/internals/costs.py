@@ -7,6 +7,8 @@ __all__ = ['chunks_touched', 'bands_read', 'decodes_per_chunk', 'warn_of_costs']
 
 # %% ../../notebooks/internals/costs.ipynb #723a7bc6
 import math
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -14,9 +16,9 @@ from .budget import leader, least_block
 from .checks import warn_user
 from .dealing import Feed
 from .orders import Exact, InOrder, Shuffled, growing
-from .ranges import Ranges, as_ranges, count, cover, expand
+from .ranges import Ranges, count, cover, expand
 from .sizes import format_bytes
-from .sources import Indexed, Source, span_of, stored_of
+from .sources import Indexed, Source, span_of, storage_order, stored_of
 from ..pairing import Arrays
 
 # %% ../../notebooks/internals/costs.ipynb #146459bf
@@ -43,14 +45,17 @@ def decodes_per_chunk(source: Source, feed: Feed) -> float:
         return (
             total + (order.n_rows - ramp) / full * chunks_touched(n_chunks, full * pieces)
         ) / n_chunks
-    if isinstance(order, Shuffled):
-        ranges = next(order.windows(0, 0, 0)).ranges()
-    elif isinstance(order, InOrder):
-        last = min(order.window, order.grid.n_chunks) - 1
-        ranges = as_ranges([0, order.grid.bounds(np.array([last]))[0, 1]])
-    else:
+    if isinstance(order, InOrder):
+        order = replace(order, first_rows=order.grid.n_rows)  # full windows from the start
+    elif not isinstance(order, Shuffled):
         return 1.0  # a sampler's rows are not known in advance
-    return max(bands_read(source, ranges) * len(source) / count(ranges) / n_chunks, 1.0)
+    n_bands = n_rows = 0
+    for window in islice(order.windows(0, 0, 0), 16):  # small windows differ too much to try one
+        ranges = window.ranges()
+        n_bands, n_rows = n_bands + bands_read(source, ranges), n_rows + count(ranges)
+        if n_rows > 2**14:
+            break
+    return max(n_bands * len(source) / n_rows / n_chunks, 1.0)
 
 # %% ../../notebooks/internals/costs.ipynb #ffc9e9ab
 def warn_of_costs(arrays: Arrays, feed: Feed) -> None:
@@ -81,7 +86,12 @@ def warn_of_costs(arrays: Arrays, feed: Feed) -> None:
             f"The data does not fit in memory, so with shuffle='exact' {cost}. "
             "shuffle=True decodes it once; after preshuffle it mixes as well."
         )
-    elif cramped and factor > 2:
+    elif isinstance(feed.order, InOrder) and storage_order(lead) is not None and factor > 2:
+        warn_user(
+            f"These rows jump about in the store, and do not fit in memory: {cost}. "
+            "Sort them, raise memory, or pass shuffle=True, which decodes each chunk once."
+        )
+    elif cramped and factor > 1.5:
         warn_user(f"memory holds too few frames for time windows this long: {cost}. Raise memory.")
     elif factor > 2 and (plain or max(times) > 3):
         name = stored[int(np.argmax(np.multiply(decoded, np.greater(times, 1))))][0]
