@@ -30,7 +30,7 @@ from zarrnb.internals.rowwise import (
     row_results,
     row_values,
 )
-from .internals.spreading import home_of, jit_at, place, spans_hosts
+from .internals.spreading import home_of, jit_at, place
 from .loading import DataLoader
 
 # %% ../notebooks/05_training.ipynb #b871aeb3
@@ -79,7 +79,10 @@ def compile_step(
 # %% ../notebooks/05_training.ipynb #b9f1d156
 def measurer(metric: Metric, loader: Any, name: str = "loader") -> Callable[[Any], Any]:
     """A function from parameters to the mean of `metric` over `loader`, compiled once."""
-    rows, compiled = EveryRow(loader), cache(lambda home: jit_at(home, partial(totals, metric)))
+    rows, compiled = (
+        EveryRow(loader, name),
+        cache(lambda home: jit_at(home, partial(totals, metric))),
+    )
 
     def measure(params: Any) -> Any:
         with closing(rows.batches()) as stream:
@@ -161,7 +164,6 @@ def fit(
             model, optimiser or dataset.
 
     Example:
-        >>> import optax
         >>> loader = DataLoader(np.array([1.0, 3.0]), batch_size=2)
         >>> fitted = fit(lambda w, x: (w - x) ** 2, 0.0, optax.sgd(0.5), loader, progress=False)
         >>> float(fitted.params), fitted.history[0]["loss"]
@@ -225,4 +227,4 @@ def predict(
             parts = (real_rows(*results) for results, _ in steps)
             if store is None:
                 return join(parts)
-            return write_rows(parts, store, overwrite, shared=spans_hosts(home))
+            return write_rows(parts, store, overwrite, home)

@@ -20,8 +20,8 @@ import jax
 import numpy as np
 import zarr
 
+from .agreement import hosts_of, meet
 from .sizes import MIB
-from .spreading import from_all_hosts
 from .writing import _replace_folder
 from ..streaming import write_array
 
@@ -93,19 +93,19 @@ def _write(parts: Iterator[Any], store: Any, overwrite: bool) -> None:
         shutil.rmtree(new, ignore_errors=True)
 
 # %% ../../notebooks/internals/collecting.ipynb #3a4c25e7
-def write_rows(parts: Iterator[Any], store: Any, overwrite: bool, shared: bool) -> zarr.Array:
-    """Write `parts` end to end. `shared` says that several hosts are making them together."""
-    if not shared:
-        _write(parts, store, overwrite)
-    else:
+def write_rows(parts: Iterator[Any], store: Any, overwrite: bool, home: Any = None) -> zarr.Array:
+    """Write `parts` end to end. They are made on the devices of `home`."""
+    if hosts := hosts_of(home):
         failure = None
-        if jax.process_index() == 0:
+        if jax.process_index() == hosts[0]:
             try:
                 _write(parts, store, overwrite)
             except Exception as error:
                 failure = error
         for _ in parts:
             pass
-        if from_all_hosts(failure is not None).any():
-            raise failure or OSError(f"Host 0 could not write to {store}. Its error says why.")
+        if found := meet(hosts, {"error": str(failure)} if failure else {}):
+            raise failure or OSError(found)
+    else:
+        _write(parts, store, overwrite)
     return zarr.open_array(_local(store) or store, mode="r")

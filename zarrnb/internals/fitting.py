@@ -15,13 +15,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from .agreement import hosts_of, meet, telling_hosts
 from .checkpoints import Checkpoints
 from .checks import flag, seed_number, whole_number
 from .history import Fitted, Log
 from .pacing import paced
 from .passes import check_loader, count_steps, first_step, stretches, with_first
 from .progress import progress_bar
-from .spreading import check_agreement, home_of, place
+from .spreading import home_of, place
 from ..loading import DataLoader
 from ..shuffling import mix
 
@@ -41,8 +42,11 @@ class Run(ExitStack):
         check_loader("loader", loader, self.epochs)
         if every is not None and checkpoint is None:
             raise ValueError("checkpoint_every needs checkpoint, the folder to save in.")
-        self.saves = None if checkpoint is None else Checkpoints(checkpoint, loader)
-        self.log = self.saves.resume(self.epochs) if self.saves else Log()
+        with telling_hosts(loader._settings.sharding if isinstance(loader, DataLoader) else None):
+            self.saves = None if checkpoint is None else Checkpoints(checkpoint, loader)
+            self.log = self.saves.resume(self.epochs) if self.saves else Log()
+        if self.saves and self.saves.run:
+            loader.load_state_dict(self.saves.run["loader"])
 
     def begin(self, params: Any, optimizer: Any, opt_state: Any, seed: Any, progress: bool) -> None:
         """Take the first batch, and put the carry on the same devices."""
@@ -56,10 +60,7 @@ class Run(ExitStack):
             closing(stretches(self.loader, n_epochs, done, self.every))
         )
         self.home = home_of(self._first_batch(), params)
-        check_agreement(
-            self.home, epochs=self.epochs, checkpoint=self.saves is not None,
-            checkpoint_every=self.every or 0, the_step_to_resume_at=done,
-        )  # fmt: skip
+        self._agree({"the number of steps": n_steps, "the random key": key.tolist()})
         params = place(params, self.home, copy=True)
         opt_state = optimizer.init(params) if opt_state is None else opt_state
         self.carry = (params, *place((opt_state, key), self.home, copy=True))
@@ -67,6 +68,13 @@ class Run(ExitStack):
             self.enter_context(closing(self.saves))
             self.carry = place(self.saves.restore(self.carry), self.home)
         self.bar = self.enter_context(progress_bar(shown, n_steps and done + n_steps, done))
+
+    def _agree(self, note: dict[str, Any]) -> None:
+        """Hosts that would take different steps, or save at different ones, wait for ever."""
+        note = {"the call": "fit()", **note, "checkpoint_every": self.every}
+        note["checkpoint"] = "given" if self.saves else "absent"
+        if (hosts := hosts_of(self.home)) and (found := meet(hosts, note)):
+            raise ValueError(found)
 
     def _first_batch(self) -> Any:
         start = perf_counter()

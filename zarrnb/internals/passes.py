@@ -10,6 +10,7 @@ __all__ = ['Batches', 'check_loader', 'no_batches', 'on_device', 'with_first', '
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -22,6 +23,13 @@ from ..pairing import Dataset
 
 # %% ../../notebooks/internals/passes.ipynb #8e1250e1
 def check_loader(name: str, loader: Any, n_passes: int = 1) -> None:
+    collate = getattr(getattr(loader, "_settings", loader), "collate_fn", None)
+    padder = getattr(getattr(collate, "func", None), "__name__", "") == "collate_with_sharding"
+    if padder and isinstance(collate, partial) and collate.keywords.get("sharding") is not None:
+        raise ValueError(
+            f"{name} pads with collate_with_sharding, which gives no mask, so the padding would "
+            "count. Use DataLoader(data, sharding=sharding, pad=True)."
+        )
     if isinstance(loader, DataLoader):
         if loader._settings.host is not None and loader._settings.n_hosts > 1:
             raise ValueError(
@@ -117,7 +125,7 @@ def stretches(
 class EveryRow:
     """Passes over all the rows of `loader`, which move nothing in it."""
 
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: Any, name: str = "loader") -> None:
         self.original = self.loader = loader
         if isinstance(loader, DataLoader):
             settings = loader._settings
@@ -125,6 +133,8 @@ class EveryRow:
                 shuffle=False, window=None, lanes=None, restored=None, drop_last=False,
                 pad=settings.pad or settings.n_parts > 1,
             )  # fmt: skip
+        if isinstance(self.loader, Sized) and not len(self.loader):
+            raise no_batches(name)
 
     @property
     def sampled(self) -> bool:
