@@ -6,12 +6,16 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import jax
 import numpy as np
 import pytest
 import zarr
 
 from zarrnb import (
     DataLoader,
+    Subset,
+    TimeWindows,
+    concat,
     explore_devices,
     explore_pairing,
     explore_reads,
@@ -176,6 +180,14 @@ def test_the_modelled_work_is_the_loaders_work(options):
     assert (n_steps, n_chunks) == (len(list(loader)), store.n_reads)
 
 
+def test_time_windows_are_modelled_by_their_stored_chunks():
+    store, array = counted(zarr.create_array({}, data=np.ones((300, 512)), chunks=(1, 512)))
+    loader = DataLoader(TimeWindows(array, 4), "numpy", 4, shuffle=True, memory="1400KiB")
+    n_chunks, n_steps = np.sum(timeline.workload(Epoch(explore_timeline(loader).scene)), axis=0)
+    assert n_steps == len(list(loader))
+    assert n_chunks == pytest.approx(store.n_reads, rel=0.2)
+
+
 LAYOUTS = {
     "one row": ((1,), (1,)),
     "one chunk": ((50, 3), (64, 3)),
@@ -209,6 +221,34 @@ def test_sources_and_loaders_show_their_size_and_read_nothing(layout):
         assert any(size in words for words in words_of(loader_picture(loader)))
     assert "<img" in loader._repr_html_()
     assert store.n_reads == 0
+
+
+VIEWS = {
+    "a mask": lambda data: Subset(data, np.arange(90) % 7 > 1),
+    "a list": lambda data: Subset(data, np.arange(60) * 37 % 90),
+    "a join": lambda data: concat([data, (numbered(31, 7), numbered(31, 9))]),
+    "time windows": lambda data: TimeWindows(data, 6, stride=2),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("options", [{}, {"shuffle": True, "window": 2}], ids=str)
+def test_subsets_joins_and_time_windows_are_drawn_in_their_loaders_order(view, options):
+    data = VIEWS[view]((numbered(90, 4), numbered(90, 10)))
+    loader = DataLoader(data, "numpy", 8, **options)
+    np.testing.assert_equal(data[Epoch(scene_of(loader)).batch(0)], loader.peek())
+    assert "<img" in loader._repr_html_()
+    for explore in EXPLORERS:
+        for explorer in ends_of(explore(loader)):
+            assert explorer.picture().title in words_of(explorer.picture().svg)
+
+
+def test_a_sharded_loader_starts_on_its_own_devices():
+    sharding = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P("data"))
+    loader = DataLoader(numbered(43, 4), batch_size=12, sharding=sharding, pad=True)
+    assert "7 rows for 8 devices on 1 host" in explore_devices(loader).picture().caption
+    *_, rows, mask = placed(explore_devices(loader).scene, 1, 8, 12, -1)
+    np.testing.assert_equal(jax.device_get(tuple(list(loader)[-1])), (rows.ravel(), mask.ravel()))
 
 
 def test_names_and_labels_stay_text(monkeypatch):

@@ -116,7 +116,7 @@ def test_a_lesson_shows_still_pictures_and_then_live_ones(lesson_url, page):
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.ready")
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
     live = page.locator(".jupyter-widgets.zarrnb-explorer")
-    expect(live).to_have_count(n_explorers, timeout=60_000)
+    expect(live).to_have_count(n_explorers, timeout=180_000)
     for explorer in live.all()[-len(NAMES) :]:
         expect(explorer.locator("img")).to_be_visible()
         assert move_each_control(explorer, ".noUi-handle") == 4

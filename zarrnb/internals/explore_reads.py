@@ -23,12 +23,13 @@ from zarrnb.internals.scenes import (
     Scene,
     batch_sizes,
     blank,
-    caveat,
     is_loader,
+    lead_of,
     rechunked,
     scene_of,
 )
 from .sizes import format_bytes
+from .sources import stored_of
 from .svg import INNER, MARGIN, MUTED, Picture
 
 # %% ../../notebooks/internals/explore_reads.ipynb #c824544f
@@ -110,6 +111,7 @@ def _page(read: Read, shown: range, decoded_fill: str) -> list[str]:
     wanted = [box(*piece) for piece in _shares(read.epoch.grid, cover(read.rows), shown)]
     starts = shown[::n_columns]
     lines = [(*box(b)[:2], min(shown.stop - b, n_columns) * width - gap, box(b)[3]) for b in starts]
+    borders: list[tuple[float, ...]]
     borders = [(MARGIN + i * width - gap, PAGE_Y, gap, PAGE_HEIGHT) for i in range(1, n_columns)]
     if 1 < read.across <= width / 4:
         cuts = np.arange(1, read.across) * (width - gap) / read.across
@@ -157,6 +159,8 @@ def reads_figure(
     if pattern == "random rows" and epoch.n_rows >= 20 * len(read.rows):
         expected = chunks_touched(n_bands, len(read.rows)) * read.across
         caption += f" On average, that many random rows touch about {expected:,.0f}."
+    if scene["span"] > 1:
+        caption += " A row here is one stored frame, not a window of time."
     numbers = [
         (f"{read.n_chunks:,}", "chunks touched"),
         (format_bytes(wanted), "wanted"),
@@ -167,7 +171,7 @@ def reads_figure(
     parts = [*_strip(read, shown), *_page(read, shown, rest[0])]
     parts += [svg.legend(bottom + 20, [(svg.WANTED, "wanted"), rest, (svg.UNTOUCHED, "untouched")])]
     parts += [svg.tiles(bottom + 38, numbers)]
-    return svg.picture("What does one batch cost?", bottom + 94, parts, caption + caveat(scene))
+    return svg.picture("What does one batch cost?", bottom + 94, parts, caption)
 
 # %% ../../notebooks/internals/explore_reads.ipynb #001bed6a
 def _chunk_shapes(scene: Scene) -> list[tuple[int, int]]:
@@ -204,6 +208,9 @@ def explore_reads(data: Any = None, *, batch_size: int | None = None) -> Explore
     scene = scene_of(blank((2**16, 64), (256, 64)) if data is None else data, batch_size)
     if data is None:
         scene["window"] = 16
+    elif scene["span"] > 1:
+        frames = scene_of(stored_of(lead_of(data)), scene["batch_size"])
+        scene = frames | {"order": scene["order"], "span": scene["span"]}
     order = scene["order"] if is_loader(data) else "exact"
     pattern = next(name for name in ORDERS if ORDERS[name] == order)
     own_shape, size = (scene["chunk_rows"], scene["chunk_columns"]), scene["batch_size"]

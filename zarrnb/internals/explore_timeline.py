@@ -17,8 +17,9 @@ from .charts import brief, round_ticks
 from .costs import chunks_touched
 from .explorer import Explorer, control
 from .ranges import count
-from .scenes import Epoch, Scene, blank, caveat, scene_of
+from .scenes import Epoch, Scene, blank, lead_of, scene_of
 from .sizes import format_bytes
+from .sources import Source, stored_of
 from .svg import MARGIN, MUTED, WIDTH, Picture
 from ..shuffling import Window
 
@@ -188,9 +189,17 @@ def timeline_figure(
         f"{N_CORES} cores decodes {DECODE_BYTES_PER_S / 1e6:g} MB/s, and transfers to the device "
         f"run at {TRANSFER_BYTES_PER_S / 1e9:g} GB/s."
     )
-    return svg.picture("Is the accelerator waiting?", 366, parts, caption + caveat(scene))
+    return svg.picture("Is the accelerator waiting?", 366, parts, caption)
 
 # %% ../../notebooks/internals/explore_timeline.ipynb #f0f591d9
+def _blocks_as_chunks(scene: Scene, windows: Source) -> Scene:
+    """Windows of time are shuffled in blocks, and each chunk of a block takes a request."""
+    chunk_rows = stored_of(windows).grid.max_rows
+    n_bands = -(-(scene["chunk_rows"] + scene["span"] - 1) // chunk_rows)
+    columns = math.prod(windows.shape[1:])
+    return {"chunk_rows": chunk_rows, "across": scene["across"] * n_bands, "columns": columns}
+
+
 def explore_timeline(
     data: Any = None, *, batch_size: int | None = None, step_s: float = 0.01
 ) -> Explorer:
@@ -219,6 +228,8 @@ def explore_timeline(
     scene = scene_of(blank((2**16, 1024), (256, 1024)) if data is None else data, batch_size)
     if data is None:
         scene["window"] = 8
+    elif scene["span"] > 1:
+        scene |= _blocks_as_chunks(scene, lead_of(data))
     step_ms, in_ms = float(f"{step_s * 1000:.3g}"), "{:g} ms".format
     controls = (
         control("latency_ms", "latency", [0, 5, 20, 100, 200], 50, in_ms),

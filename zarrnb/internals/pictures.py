@@ -134,9 +134,8 @@ def order_plot(
         ys = np.round(top + height - 3 - (places + 0.5) / epoch.n_rows * (height - 6))
         colours = colours_of(rows) if colours_of else [svg.WANTED] * len(rows)
         for colour, (left, right), y in zip(colours, xs.tolist(), ys.tolist(), strict=True):
-            mark = (
-                (left, y) if by_rows else (left, y - thickness / 2, max(right - left, 2), thickness)
-            )
+            tall = max(thickness, 3) if right - left < 6 else thickness
+            mark = (left, y) if by_rows else (left, y - tall / 2, max(right - left, 3), tall)
             marks.setdefault(colour, []).append(mark)
     size = 3 if epoch.n_rows > 200 else 6
     label = svg.text(0, 0, "stored position →", MUTED, anchor="middle")
@@ -176,9 +175,8 @@ def loader_picture(loader: DataLoader) -> str:
         y = 222
     layout = feed.budget.layout
     order = {"stored": "as stored", "exact": "exact shuffle", "sampler": "set by the sampler"}
-    order["windowed"] = (
-        f"windows of {layout.window:,} of {svg.count(layout.grid.n_chunks, 'chunk')}"
-    )
+    unit = "chunk" if layout.block == 1 else "block"
+    order["windowed"] = f"windows of {layout.window:,} of {svg.count(layout.grid.n_chunks, unit)}"
     if feed.batching.lanes > 1:
         order["windowed"] += f", in {feed.batching.lanes:,} lanes"
     elif layout.window >= layout.grid.n_chunks:
