@@ -6,19 +6,16 @@
 __all__ = ['JOIN_BELOW_BYTES', 'CHUNKS_AT_ONCE', 'Tile', 'tiles_of', 'DirectSource']
 
 # %% ../../notebooks/internals/direct.ipynb #64a765cc
-import copy
 import itertools
-import math
 from collections.abc import Iterator
 
 import numpy as np
 import zarr
 
 from .decoding import DECODERS, Bytes, decode_zstd_run, strip_crc32c
-from .fetching import fetcher_for, read_error
+from .fetching import read_error
 from .formats import ChunkFormat
-from .ranges import Ranges, Rows, as_ranges, expand, lengths, offsets, run_bounds
-from .shards import ShardReader, cached_bytes
+from .ranges import Ranges, Rows, expand, lengths, offsets, run_bounds
 from .sizes import KIB
 from .stored import ZarrSource
 
@@ -48,54 +45,24 @@ class DirectSource(ZarrSource):
     read_path = "direct"
 
     def __init__(self, array: zarr.Array, name: str, missing: str, form: ChunkFormat) -> None:
-        super().__init__(array, name, missing)
+        super().__init__(array, name, missing, form.storage)
         self.form = form
         self.read_reason = (
             f"its chunks are plain C-order values ({form.compressor or 'uncompressed'})"
         )
-        self.fetcher = fetcher_for(array.store_path.store, array.store_path.path, name)
-        self.remote = self.fetcher.remote
         self._chunk_bytes = self.chunk_bytes
-        # No compressor adds this much, so a longer chunk is corrupt and is not worth holding.
-        self._max_length = self._chunk_bytes + self._chunk_bytes // 4 + 4 * KIB
         self._at_once = min(max(self.fetcher.group_bytes // self._chunk_bytes, 1), CHUNKS_AT_ONCE)
-        self._shards = self._shard_reader(0)
 
-    def _shard_reader(self, cache_bytes: int) -> ShardReader | None:
-        form = self.form
-        if not form.shard:
-            return None
-        return ShardReader(
-            self.fetcher, form.shard, form.key_template, self.name, self._max_length, cache_bytes
-        )
-
-    def with_cache(self, n_bytes: int) -> "DirectSource":
-        source = copy.copy(self)
-        source._shards = self._shard_reader(n_bytes)
-        return source
-
-    @property
-    def index_bytes(self) -> int:
-        if not (shard := self.form.shard):
-            return 0
-        axes = zip(self.shape, self.chunks, shard.chunks_per_axis, strict=True)
-        return cached_bytes(shard) * math.prod(-(-size // (chunk * n)) for size, chunk, n in axes)
+    def max_length(self) -> int:
+        return self.chunk_bytes + self.chunk_bytes // 4 + 4 * KIB  # no compressor adds this much
 
     def scratch_bytes(self, n_bands: int) -> int:
         stored = min(n_bands * self.band_bytes, self._at_once * self._chunk_bytes)
         joined = stored if self._chunk_bytes < JOIN_BELOW_BYTES else 0
-        index = 2 * self.form.shard.index_bytes if self.form.shard else 0
+        index = 2 * self.storage.shard.index_bytes if self.storage.shard else 0
         return stored + joined + index + self._chunk_bytes
 
-    def read_into(self, ranges: Ranges, out: np.ndarray) -> None:
-        self._read(ranges, tuple(slice(0, size) for size in self.shape[1:]), out)
-
-    def read_region(self, region: tuple[slice, ...]) -> np.ndarray:
-        out = np.empty([part.stop - part.start for part in region], self.dtype)
-        self._read(as_ranges([region[0].start, region[0].stop]), region[1:], out)
-        return out
-
-    def _read(self, ranges: Ranges, columns: tuple[slice, ...], out: np.ndarray) -> None:
+    def read_block(self, ranges: Ranges, columns: tuple[slice, ...], out: np.ndarray) -> None:
         if not out.size:
             return
         bands, pieces = self.grid.cut(ranges)
@@ -137,13 +104,7 @@ class DirectSource(ZarrSource):
                 np.arange(first, min(first + self._at_once, n_chunks)), len(tiles)
             )
             coords = np.concatenate([bands[band, None], tile_coords[tile]], axis=1)
-            if self._shards:
-                found = self._shards.fetch(coords)
-            else:
-                template, limit = self.form.key_template, self._max_length
-                found = self.fetcher.fetch(
-                    [(template % tuple(c), None, limit) for c in coords.tolist()]
-                )
+            found = self.fetch(coords)
             yield first, coords, found
             found.clear()
 
@@ -158,19 +119,13 @@ class DirectSource(ZarrSource):
         decode = DECODERS[form.compressor]
         for i, data in enumerate(found):
             if data is None:
-                if self.missing == "raise":
-                    raise self.absent_error(self._key(coords[i]))
-                out[i].view(self.dtype)[:] = self.fill_value
+                out[i].view(self.dtype)[:] = self.absent(coords[i])
                 continue
             try:
                 if len(data) > self._max_length:
                     raise ValueError(f"it is far larger than a chunk's {self._chunk_bytes:,} bytes")
                 decode(strip_crc32c(data) if form.checksum else data, out[i])
             except Exception as error:
-                raise read_error(self.name, self._key(coords[i]), error) from None
+                raise read_error(self.name, self.key(coords[i]), error) from None
             if form.byte_swapped:
                 out[i].view(self.dtype).byteswap(inplace=True)
-
-    def _key(self, coords: Rows) -> str:
-        shard = self.form.shard
-        return self.form.key_template % tuple(coords // shard.chunks_per_axis if shard else coords)

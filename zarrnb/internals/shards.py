@@ -96,7 +96,7 @@ class ShardReader:
     def entries(self, coords: Rows) -> tuple[list[str], Rows, Rows]:
         """The shards' keys, and for each chunk its place in that list and its line of the index."""
         shards, inner = np.divmod(coords, self.shard.chunks_per_axis)
-        lines = np.ravel_multi_index(tuple(inner.T), self.shard.chunks_per_axis)
+        lines = self.shard.lines(inner)
         numbers = np.ravel_multi_index(tuple(shards.T), tuple(shards.max(0) + 1))
         by_shard = numbers.argsort(kind="stable")
         bounds = run_bounds(numbers[by_shard])
