@@ -19,13 +19,14 @@ from .internals.table_reading import StoredTable
 from .internals.table_store import target_scale
 
 # %% ../notebooks/06_tables.ipynb #846aa275
-def _encode(parts: Sequence[Any], n_numerical: int, scaling: Scaling) -> Any:
+def _encode(parts: Sequence[Any], scaling: Scaling) -> Any:
     """Join a batch's matrices, fill their gaps and standardise them."""
     xp = parts[0].__array_namespace__()
     values = xp.concatenate(parts, axis=-1, dtype=xp.float32)
-    is_code = np.arange(values.shape[-1]) >= n_numerical
-    gaps = xp.isnan(values) | ((values < 0) & is_code)
-    return (xp.where(gaps, scaling.fill, values) - scaling.centre) * scaling.scale
+    values = xp.where(values >= scaling.least, values, scaling.fill)  # False for NaN too.
+    values -= scaling.centre
+    values *= scaling.scale
+    return values
 
 # %% ../notebooks/06_tables.ipynb #d052a3a7
 class Table(StoredTable):
@@ -61,15 +62,16 @@ class Table(StoredTable):
         Returns:
             An array of the batch's kind, with one column for each of `feature_names`.
         """
-        parts = [self._matrix(batch, stype) for stype in self._row_shapes]
-        return _encode(parts, self._row_shapes.get("numerical", (0,))[0], self._scaling(fill))
+        return _encode([self._matrix(batch, s) for s in self._row_shapes], self._scaling(fill))
 
     def codes(self, batch: Mapping[str, Any], fill: Fill = None) -> Any:
         """The batch's int32 category codes with gaps filled, for embeddings of sizes `n_codes`."""
         if not self.n_codes:
             raise ValueError("This table has no categorical feature, and so no codes.")
         codes = self._matrix(batch, "categorical")
-        return codes.__array_namespace__().where(codes < 0, self._scaling(fill).fill_codes, codes)
+        first = self._row_shapes.get("numerical", (0,))[0]
+        fills = self._scaling(fill).fill[first : first + len(self.n_codes)].astype(np.int32)
+        return codes.__array_namespace__().where(codes < 0, fills, codes)
 
     def xy(self, batch: Mapping[str, Any], fill: Fill = None) -> tuple[Any, Any]:
         """The batch's `features`, and its target as a vector of standard scores or class codes.

@@ -103,10 +103,12 @@ class StoredTable(ArrayDataset):
         self._scalings: dict[str, Scaling] = {}
 
     def _has_gaps(self, y: Any) -> bool:
-        """Whether a target has gaps. Of a JAX array, which may be traced, the table answers."""
+        """Whether a batch's target has gaps. For JAX, which may be tracing, the table answers."""
+        if not (self._schema.labelled and self.gaps[str(self.target)]):
+            return False
         if isinstance(y, np.ndarray | np.generic):
             return bool((np.isnan(y) if self.classes is None else np.less(y, 0)).any())
-        return self._schema.labelled and self.gaps[str(self.target)] > 0
+        return True
 
     def _matrix(self, batch: Mapping[str, Any], stype: str) -> Any:
         return batch_matrix(batch, stype, self._row_shapes[stype])
