@@ -210,6 +210,7 @@ class Slot:
     def ready(self) -> Held:
         held = self.task.result()
         finish(held.tasks)
+        held.tasks = []  # so that later batches do not ask each read again
         return held
 
 

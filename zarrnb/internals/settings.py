@@ -107,6 +107,13 @@ class Settings:
         return "exact" if self.shuffle == "exact" else "windowed" if self.shuffle else "stored"
 
 # %% ../../notebooks/internals/settings.ipynb #99300804
+def _is_light(transform: Any) -> bool:
+    """Whether a dataset vouches that this method of its own is quick and adds no bytes."""
+    method = getattr(transform, "func", transform)
+    vouched = getattr(getattr(method, "__self__", None), "_light_transforms", ())
+    return any(method == getattr(method.__self__, name) for name in vouched)
+
+
 def _demand(settings: Settings, batching: Batching, own_lanes: int, jumps: bool) -> Demand:
     block, window = settings.restored or (None, settings.window)
     kinds = {"windowed": "shuffled", "stored": "listed" if jumps else "straight"}
@@ -121,7 +128,9 @@ def _demand(settings: Settings, batching: Batching, own_lanes: int, jumps: bool)
         block=block,
         may_keep_all=settings.window is None,
         threads=None if settings.backend == "pytorch" else settings.num_workers,
-        hooks=bool(settings.transform or settings.collate_fn),
+        hooks=bool(
+            settings.collate_fn or (settings.transform and not _is_light(settings.transform))
+        ),
     )
 
 
