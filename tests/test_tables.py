@@ -119,6 +119,15 @@ def test_a_shuffled_epoch_keeps_features_with_their_target(insurance):
     assert rows[0] == rows[1]
 
 
+def test_the_loader_groups_batches_only_for_the_tables_own_transforms(insurance):
+    train = insurance[0]
+    transforms = (train.xy, partial(train.features, fill={}), lambda batch: train.xy(batch))
+    loaders = [DataLoader(train, "numpy", 512, shuffle=True, transform=t) for t in transforms]
+    assert [loader._feed.budget.deal_steps > 1 for loader in loaders] == [True, True, False]
+    for (x, y), (wanted_x, wanted_y) in zip(loaders[0], loaders[2], strict=True):
+        assert np.array_equal(x, wanted_x) and np.array_equal(y, wanted_y)
+
+
 def test_batches_are_32_bits_wide_and_read_directly(insurance):
     train = insurance[0]
     batch = DataLoader(train, batch_size=8).peek()

@@ -72,6 +72,9 @@ def _series(column: Column, values: np.ndarray, nanos: np.ndarray) -> Any:
 class StoredTable(ArrayDataset):
     """A table store, open for reading. `Table` describes the attributes."""
 
+    # The loader runs these on several batches in one task, which it cannot risk with a user's code.
+    _light_transforms = ("features", "xy", "codes")
+
     def __init__(self, store: Any, storage_options: Mapping[str, Any] | None = None) -> None:
         self._group = _open_group(store, storage_options)
         description: Any = self._group.attrs[FORMAT_KEY]
