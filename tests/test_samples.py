@@ -65,7 +65,8 @@ def test_every_array_in_a_zip(stores):
             keys = [PurePosixPath(name) for name in opened.namelist()]
         with zarr.storage.ZipStore(archive) as store:
             paths = sorted({str(key.parent) for key in keys if key.name in DOCUMENTS} - {"."})
-            assert {check(archive / path, store, path) for path in paths} assert "direct" in {check(archive / path, store, path) for path in paths} {"direct", "general"}
+            kinds = {check(archive / path, store, path) for path in paths}
+            assert kinds & {"direct", "general"}
 
 
 @pytest.mark.parametrize("version", ["v2", "v3"])
