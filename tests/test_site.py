@@ -116,7 +116,8 @@ def test_the_sidebar_reaches_every_page(page, address):
     links = page.locator("#quarto-sidebar a.sidebar-link[href]").evaluate_all(
         "links => links.map(link => link.href)"
     )
-    assert sorted(link.removeprefix(address) for link in links) == PAGES
+    names = [link + "index.html" if link.endswith("/") else link for link in links]
+    assert sorted(name.removeprefix(address) for name in names) == PAGES
 
 
 def test_the_reference_has_every_public_name(site):
