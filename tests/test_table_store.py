@@ -1,9 +1,14 @@
 """A table store is reused only when nothing changed, is never half written, and stays readable."""
 
 import os
+import pickle
+import shutil
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -161,6 +166,22 @@ def test_a_new_process_needs_only_the_training_store(source, store, tmp_path):
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert (tmp_path / "out.csv").read_text() == "row,y\n0,30.0\n"
+
+
+def test_a_table_opens_over_http_from_a_zip_and_as_a_group(source, store, tmp_path):
+    wanted = materialize(source, store, id="x").to_pandas()
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/t.zarr"
+        zipped = shutil.make_archive(str(tmp_path / "t"), "zip", store)
+        try:
+            for place in (url, zipped, zarr.open_group(store, mode="r")):
+                table = pickle.loads(pickle.dumps(open_table(place)))
+                assert table.to_pandas().equals(wanted)
+                assert table.features(table[:]).tolist() == [[-1], [1]]
+        finally:
+            server.shutdown()
 
 
 def test_other_things_do_not_open_as_tables(source, store):

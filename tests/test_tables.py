@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from zarrnb import DataLoader, materialize
+from zarrnb import DataLoader, Subset, concat, materialize, split
 from zarrnb.internals import table_parsing, table_stats
 from zarrnb.internals.table_examples import INSURANCE_STYPES, write_insurance
 
@@ -126,6 +126,15 @@ def test_the_loader_groups_batches_only_for_the_tables_own_transforms(insurance)
     assert [loader._feed.budget.deal_steps > 1 for loader in loaders] == [True, True, False]
     for (x, y), (wanted_x, wanted_y) in zip(loaders[0], loaders[2], strict=True):
         assert np.array_equal(x, wanted_x) and np.array_equal(y, wanted_y)
+
+
+def test_views_take_a_table_as_it_is(insurance):
+    train = insurance[0]
+    rows = [69_999, 5, 8192]
+    joined = concat([Subset(train, rows), Subset(train, slice(2))])
+    x, _ = DataLoader(joined, "numpy", 5, transform=train.xy).peek()
+    np.testing.assert_array_equal(x, train.features(train[[*rows, 0, 1]]))
+    assert sum(map(len, split(train, [0.8, 0.2]))) == len(train)
 
 
 def test_batches_are_32_bits_wide_and_read_directly(insurance):

@@ -7,6 +7,7 @@ __all__ = ['StoredTable']
 
 # %% ../../notebooks/internals/table_reading.ipynb #5a4ae4c2
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import zarr
 
+from .nodes import find_node
+from .paths import source_at
+from .places import Place, place_of
+from .sources import Source
 from .table_caching import surviving
 from .table_categories import typed_labels
 from .table_features import Fill, Scaling, batch_matrix, scaling_for
@@ -22,38 +27,37 @@ from .table_predictions import one_value_a_row, write_csv
 from .table_schema import Column
 from .table_stats import TIME_FIELDS, CategoryStats
 from .table_store import BATCH_ARRAYS, FORMAT_KEY, FORMAT_VERSION, read_schema
+from .workers import run_async
 from ..pairing import ArrayDataset
-from ..streaming import open_array
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # %% ../../notebooks/internals/table_reading.ipynb #730df8e2
-def _open_group(store: Any, storage_options: Mapping[str, Any] | None) -> zarr.Group:
-    if isinstance(store, str | os.PathLike) and "://" not in os.fspath(store):
+def _locate(store: Any, storage_options: Mapping[str, Any] | None) -> Place:
+    if isinstance(store, str | os.PathLike) and not re.search(r"\w\w:/", os.fspath(store)):
         store = surviving(Path(store).expanduser().resolve())
         if not store.exists():
             raise FileNotFoundError(f"There is no table at {store}. Make one with materialize.")
-    try:
-        group = (
-            store
-            if isinstance(store, zarr.Group)
-            else zarr.open_group(
-                store, mode="r", storage_options=dict(storage_options or {}) or None
-            )
-        )
-        description: Any = group.attrs[FORMAT_KEY]
-    except (KeyError, ValueError, FileNotFoundError, NotADirectoryError) as error:
+        if store.is_file() and store.suffix != ".zip":
+            raise ValueError(f"{store.name} is not a table store. Convert it with materialize.")
+    location = store.store_path if isinstance(store, zarr.Group) else store
+    return place_of(location, storage_options or {})
+
+
+def _description_at(place: Place) -> dict[str, Any]:
+    node = run_async(find_node(place))
+    if not node or not isinstance(description := node.attrs.get(FORMAT_KEY), dict):
         raise ValueError(
-            "This is not a table store. Convert a CSV or Parquet file with materialize, and read "
-            "other Zarr data with open_array or open_group."
-        ) from error
+            f"{place.name} is not a table store. Convert a CSV or Parquet file with materialize, "
+            "and read other Zarr data with open_array or open_group."
+        )
     if description["version"] != FORMAT_VERSION:
         raise ValueError(
-            f"The table is in format {description['version']}, and this zarrnb reads format "
-            f"{FORMAT_VERSION}. Upgrade zarrnb."
+            f"{place.name} is a table in format {description['version']}, and this zarrnb reads "
+            f"format {FORMAT_VERSION}. Upgrade zarrnb."
         )
-    return group
+    return description
 
 
 def _series(column: Column, values: np.ndarray, nanos: np.ndarray) -> Any:
@@ -76,14 +80,15 @@ class StoredTable(ArrayDataset):
     _light_transforms = ("features", "xy", "codes")
 
     def __init__(self, store: Any, storage_options: Mapping[str, Any] | None = None) -> None:
-        self._group = _open_group(store, storage_options)
-        description: Any = self._group.attrs[FORMAT_KEY]
+        self._place = _locate(store, storage_options)
+        description = _description_at(self._place)
         keys = description["arrays"]
         labels, counts = [], []
         if "exact/labels" in keys:
             labels, counts = (self._source(f"exact/{k}")[:].tolist() for k in ("labels", "counts"))
         self._schema = schema = read_schema(description, labels, counts)
-        super().__init__(**{key: self._source(key) for key in BATCH_ARRAYS if key in keys})
+        sources = {key: self._source(key) for key in BATCH_ARRAYS if key in keys}
+        super().__init__(**sources)
         self._features = [c for stype in STYPES for c in schema.features if c.stype == stype]
         self.target, self.id = schema.target.name if schema.target else None, schema.id
         self.stypes = {column.name: column.stype for column in schema.columns}
@@ -102,7 +107,7 @@ class StoredTable(ArrayDataset):
         target_stats = schema.target.stats if schema.target else None
         is_class = isinstance(target_stats, CategoryStats)
         self.classes = typed_labels(getattr(target_stats, "categories", ())) if is_class else None
-        self._row_shapes = {s: self._source(s).shape[1:] for s in STYPES if s in keys}
+        self._row_shapes = {s: sources[s].shape[1:] for s in STYPES if s in keys}
         self._scalings: dict[str, Scaling] = {}
 
     def _has_gaps(self, y: Any) -> bool:
@@ -122,15 +127,16 @@ class StoredTable(ArrayDataset):
         return self._scalings[key]
 
     def _is_at(self, path: Path) -> bool:
-        root = getattr(self._group.store, "root", None)
-        return root is not None and Path(root, self._group.path).resolve() == path
+        root = getattr(self._place.store, "root", None)
+        return root is not None and Path(root, self._place.path).resolve() == path
 
-    def _source(self, key: str) -> Any:
-        return open_array(self._group[key], missing="raise")
+    def _source(self, key: str) -> Source:
+        if not (node := run_async(find_node(self._place / key))):
+            raise FileNotFoundError(f"{self._place.name} has lost {key!r}. Convert it again.")
+        return source_at(node.place, node.array(), "raise")
 
     def _check_current(self) -> None:
-        now: Any = zarr.open_group(self._group.store_path, mode="r").attrs.get(FORMAT_KEY, {})
-        if now.get("fingerprint") != self._schema.fingerprint:
+        if _description_at(self._place)["fingerprint"] != self._schema.fingerprint:
             raise ValueError("The store was replaced after this table was opened. Open it again.")
 
     @property
