@@ -66,6 +66,7 @@ def run_until_killed(folder, moment):
     long_run(folder)
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="This platform has no SIGKILL")
 def test_a_run_killed_again_and_again_ends_with_the_same_bits(tmp_path):
     left = {}

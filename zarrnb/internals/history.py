@@ -140,7 +140,7 @@ def _table(history: list[dict[str, float]]) -> str:
         rows[3:-3] = [["…"] * len(names)]
     head = "".join(f"<th>{escape(name)}</th>" for name in names)
     body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
-    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    return f"<table cellpadding='4'><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 
 def _cell(value: float | None) -> str:

@@ -43,7 +43,7 @@ def check_epoch_mean(epoch_mean: Callable[..., Any]) -> str:
     masks = [np.array([True] * 4), np.array([True, False, True, False])]
     got = epoch_mean([np.array([1.0, 2, 3, 2]), np.array([9.0, 9, 7, 7])], masks)
     for mistake, complaint in {
-        5.0: "Each batch got the same weight, or the padding was counted. Count each real row once.",
+        5.0: "Each batch got the same weight, or the padding was counted. Count each row once.",
         3.0: "The sum is right, but it was divided by all the rows. Count only the real ones.",
     }.items():
         expect(got is None or np.ndim(got) or not np.isclose(got, mistake), complaint)

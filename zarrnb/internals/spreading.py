@@ -50,8 +50,11 @@ def place(tree: Any, home: Sharding | None, *, copy: bool = False) -> Any:
         own, wanted = leaf.sharding, home
         if isinstance(own, NamedSharding) and isinstance(home, NamedSharding):
             alike = own.mesh.shape == home.mesh.shape and own.device_set == home.device_set
-            wanted = NamedSharding(home.mesh, own.spec) if alike else home
-        if not (leaf.committed if wanted is None else own != wanted or not leaf.committed):
+            if alike:
+                wanted = NamedSharding(home.mesh, own.spec)
+            else:
+                leaf = jax.device_put(leaf, everywhere(own))
+        if (own if leaf.committed else None) == wanted:
             return jnp.array(leaf, leaf.dtype) if copy else leaf
         if wanted is None or own.device_set != wanted.device_set:
             return jax.device_put(np.array(leaf), wanted)
@@ -71,5 +74,6 @@ def jit_at(
         return jax.jit(function, donate_argnums=donate)
     results = home if results is None else results
     if AxisType.Explicit in home.mesh.axis_types:
-        function = jax.sharding.auto_axes(function, out_sharding=results)
+        abstract = jax.tree.map(lambda s: NamedSharding(s.mesh.abstract_mesh, s.spec), results)
+        function = jax.sharding.auto_axes(function, out_sharding=abstract)
     return jax.jit(function, out_shardings=results, donate_argnums=donate)
