@@ -83,7 +83,9 @@ def test_old_arrays_hold_what_their_writer_put_there(stores):
     for number in range(7):
         fixture = stores / "zarr-python-v2/fixture"
         assert (open_array(fixture / f"18/{number}")[:] == values.reshape(2000, 10)).all()
-        assert (open_array(fixture / f"19/{number}")[:] == values.reshape(200, 100, order="F")).all()
+        assert (
+            open_array(fixture / f"19/{number}")[:] == values.reshape(200, 100, order="F")
+        ).all()
 
 
 def test_undeclared_nested_keys_warn_once(stores):

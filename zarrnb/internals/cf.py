@@ -87,6 +87,8 @@ class Packing:
             masks = [np.array(mask).astype(np.int64).astype(stored)[()] for mask in masks]
         if not masks and scale is None and offset is None:
             return None if stored == dtype else cls(stored, stored)
+        if not masks and dtype.kind == "f" and found.keys() & PACKING_ATTRS[2:4]:
+            return cls(stored, stored, (), scale, offset)  # xarray keeps a type whose mask is NaN
         return cls(stored, _float_type(stored, scale, offset), tuple(masks), scale, offset)
 
     def unpack(self, raw: np.ndarray, out: np.ndarray) -> np.ndarray:

@@ -1,0 +1,191 @@
+"""Damaged metadata and shard indexes give right values or a clear error, in little memory."""
+
+import copy
+import json
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+import zarr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reading import assert_same
+from zarr.codecs import TransposeCodec
+from zarr.core.buffer.cpu import Buffer
+from zarr.storage import MemoryStore
+
+from zarrnb import open_array, open_group
+
+VALUES = np.arange(1, 49, dtype="i2").reshape(12, 4)
+SEEDED = settings(max_examples=250, derandomize=True, deadline=None, database=None)
+TURN = [TransposeCodec(order=(1, 0))]
+
+
+def files_of(**options):
+    files = {}
+    zarr.create_array(files, data=VALUES, chunks=(2, 2), attributes={"scale_factor": 1}, **options)
+    return {key: value.to_bytes() for key, value in files.items()}
+
+
+def store_of(files):
+    return MemoryStore({key: Buffer.from_bytes(data) for key, data in files.items()})
+
+
+ARRAYS = [
+    ("zarr.json", files_of(shards=(6, 4))),
+    ("zarr.json", files_of(shards=(6, 4), filters=TURN)),
+    ("zarr.json", files_of(dimension_names=["row", "column"])),
+    (".zarray", files_of(zarr_format=2)),
+    (".zarray", files_of(zarr_format=2, order="F")),
+]
+ODD = [None, True, -1, 0, 1, 3, 1.5, 2**31, 2**40, 2**63, 10**30, "", "x", "%d", "/", [], [0], {}]
+ODD += [[1, 1], [0, 0], [[1]], [2**20, 2**20], {"name": "bytes"}, "<U0", "|S0", "|O", "start", "F"]
+
+
+def paths_in(value, path=()):
+    keys = (
+        value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    )
+    return [found for key in keys for found in [(*path, key), *paths_in(value[key], (*path, key))]]
+
+
+def changed(document, path, value):
+    """`document` with `value` at `path`, or without that entry if `value` is `...`."""
+    inner = document = copy.deepcopy(document)
+    for key in path[:-1]:
+        inner = inner[key]
+    if value is ...:
+        del inner[path[-1]]
+    else:
+        inner[path[-1]] = value
+    return document
+
+
+def mutate(data, document):
+    for _ in range(data.draw(st.integers(1, 2))):
+        if paths := paths_in(document):
+            path = data.draw(st.sampled_from(paths))
+            document = changed(document, path, data.draw(st.sampled_from([..., *ODD])))
+    return json.dumps(document).encode()
+
+
+def check_metadata(files):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            source = open_array(store_of(files), decode=True)
+            if max(source.band_bytes, source.row_bytes) > 2**16 or not source.nbytes:
+                return
+            found = source[:12]
+        except (ValueError, OSError) as error:
+            assert str(error).startswith(("Cannot open", "Cannot read chunk", "Cannot decode"))
+            return
+        try:
+            array = zarr.open_array(store_of(files), mode="r")
+            expected = array[:12] if np.prod(array.shards or 1, dtype=float) < 2**16 else None
+        except Exception:
+            return
+    if expected is not None and found.dtype == expected.dtype:
+        assert_same(found, expected)
+
+
+@SEEDED
+@given(st.data())
+def test_array_metadata(data):
+    key, files = data.draw(st.sampled_from(ARRAYS))
+    check_metadata(files | {key: mutate(data, json.loads(files[key]))})
+
+
+@SEEDED
+@given(st.data())
+def test_consolidated_metadata(data):
+    key, files = data.draw(st.sampled_from(ARRAYS[2:4]))
+    member, files = json.loads(files[key]), {f"x/{name}": body for name, body in files.items()}
+    if key == "zarr.json":
+        listed = {"kind": "inline", "metadata": {"x": member}}
+        group = {"zarr_format": 3, "node_type": "group", "consolidated_metadata": listed}
+        files["zarr.json"] = mutate(data, group | {"attributes": {"coordinates": "y"}})
+    else:
+        listed = {"x/.zarray": member, "x/.zattrs": {"_ARRAY_DIMENSIONS": ["row", "column"]}}
+        files |= {
+            ".zgroup": b'{"zarr_format": 2}',
+            ".zmetadata": mutate(data, {"metadata": listed}),
+        }
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            assert list(open_group(store_of(files))) == ["x"]
+        except ValueError as error:
+            assert str(error).startswith(("Cannot open", "There are no"))
+
+
+@SEEDED
+@given(st.data())
+def test_shard_indexes(data):
+    """With no checksum to help, a changed entry may at worst name bytes that are in the shard."""
+    key, files = data.draw(st.sampled_from(ARRAYS[:2]))
+    index_codecs = ("codecs", 0, "configuration", "index_codecs", 1)
+    document = json.dumps(changed(json.loads(files[key]), index_codecs, ...)).encode()
+    files = {name: body[:-4] for name, body in files.items()} | {key: document}
+    body, index = files["c/1/0"][:-96], np.frombuffer(files["c/1/0"][-96:], "<u8").copy()
+    numbers = st.integers(0, 300) | st.sampled_from([2**31, 2**56 - 1, 2**63, 2**64 - 2, 2**64 - 1])
+    for place, number in data.draw(
+        st.dictionaries(st.integers(0, 11), numbers, max_size=3)
+    ).items():
+        index[place] = number
+    shard = (body + index.tobytes())[: data.draw(st.none() | st.integers(0, len(body) + 95))]
+    source = open_array(store_of(files | {"c/1/0": shard}), missing="raise")
+    assert_same(source[:6], VALUES[:6])
+    try:
+        found = source[6:]
+    except OSError as error:
+        assert str(error).startswith("Cannot read chunk 'c/1/0'")
+    else:
+        real = [chunk.tolist() for rows in np.split(VALUES[6:], 3) for chunk in np.hsplit(rows, 2)]
+        assert all(
+            chunk.tolist() in real for rows in np.split(found, 3) for chunk in np.hsplit(rows, 2)
+        )
+
+
+GRID, INNER = (
+    ("chunk_grid", "configuration", "chunk_shape"),
+    ("codecs", 0, "configuration", "chunk_shape"),
+)
+RUNS = {
+    "name": "rectilinear",
+    "configuration": {"kind": "inline", "chunk_shapes": [[[1, 10**12]], 2]},
+}
+
+
+@pytest.mark.parametrize(
+    ("array", "path", "value", "message"),
+    [
+        (2, GRID, [2**40, 4], "one chunk of .* would take 8TiB"),
+        (4, ("chunks",), [2**20, 2**20], "one chunk of .* would take 2TiB"),
+        (0, GRID, [2**36, 4], "one shard index would take"),
+        (1, GRID, [2**36, 4], "one shard index would take"),
+        (0, INNER, [0, 2], "Cannot open"),
+        (2, ("shape",), [10**30, 4], "Cannot open"),
+        (2, ("shape",), [12, 2**40], "one row would span"),
+        (2, ("chunk_grid",), RUNS, "lists more than"),
+    ],
+)
+def test_absurd_metadata_is_refused_before_any_allocation(array, path, value, message):
+    key, files = ARRAYS[array]
+    store = store_of({key: json.dumps(changed(json.loads(files[key]), path, value)).encode()})
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=message):
+            open_array(store)
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "text", [b"", b"<html>", b"[]", b"\xff\xfe{", b"[" * 200_000], ids=range(5)
+)
+def test_metadata_that_is_not_a_json_object(text):
+    with pytest.raises(ValueError, match=r"zarr.json' is damaged"):
+        open_array(store_of({"zarr.json": text}))
