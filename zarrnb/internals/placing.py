@@ -50,7 +50,8 @@ def narrow(values: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
 # %% ../../notebooks/internals/placing.ipynb #958f6299
 def as_sharding(sharding: Any) -> jax.sharding.Sharding:
     if isinstance(sharding, jax.Device):
-        sharding = jax.sharding.SingleDeviceSharding(sharding)
+        make = getattr(jax.sharding, "make_single_device_sharding", None)  # in newer JAX
+        sharding = (make or jax.sharding.SingleDeviceSharding)(sharding)
     if not isinstance(sharding, jax.sharding.Sharding):
         raise TypeError(
             f"sharding must be a jax.sharding.Sharding or a device, not {type(sharding).__name__}. "
