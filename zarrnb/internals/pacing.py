@@ -13,6 +13,7 @@ from time import perf_counter
 from typing import Any
 
 import jax
+import numpy as np
 
 from .workers import Pool, Task
 
@@ -21,7 +22,7 @@ AHEAD = 4
 
 
 def _fetch(results: Any) -> tuple[Any, float]:
-    return jax.device_get(results), perf_counter()
+    return jax.tree.map(np.asarray, results), perf_counter()  # half the cost of device_get
 
 
 def paced(
