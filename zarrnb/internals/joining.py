@@ -49,6 +49,12 @@ def _check_alike(path: str, sources: Sequence[Source]) -> None:
                     f"datasets[{i}]{path}{name} {text.format(found)}, but datasets[0]{path} "
                     f"{text.format(wanted[text])}. {way_out}"
                 )
+    codings = {source.attrs.get("zarrnb_coding"): i for i, source in enumerate(sources)}
+    if len(tables := sorted(i for coding, i in codings.items() if coding)) > 1:
+        raise ValueError(
+            f"datasets[{tables[1]}] is a table with other codes or statistics than "
+            f"datasets[{tables[0]}]. Materialize one of them with like= the other."
+        )
 
 
 def _columns(parts: Sequence[Arrays]) -> list[list[Source]]:

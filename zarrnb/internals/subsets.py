@@ -45,6 +45,10 @@ class Subset(ArrayDataset):
     """
 
     def __init__(self, data: Any, rows: Any) -> None:
+        if isinstance(rows, int | np.integer):
+            raise TypeError(
+                f"rows is one number. Pass slice({rows}) for the first rows, or [{rows}] for one."
+            )
         arrays = arrays_of(data)
         self._choice = rows if isinstance(rows, Choice) else Choice.of(rows, arrays.n_rows)
         super().__init__(Arrays(chosen(arrays.sources, self._choice), arrays.tree))

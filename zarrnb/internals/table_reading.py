@@ -6,6 +6,8 @@
 __all__ = ['StoredTable']
 
 # %% ../../notebooks/internals/table_reading.ipynb #5a4ae4c2
+import hashlib
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -88,6 +90,11 @@ class StoredTable(ArrayDataset):
             labels, counts = (self._source(f"exact/{k}")[:].tolist() for k in ("labels", "counts"))
         self._schema = schema = read_schema(description, labels, counts)
         sources = {key: self._source(key) for key in BATCH_ARRAYS if key in keys}
+        # Scores and codes rest on these, so `concat` joins only tables that share them.
+        coding = json.dumps([[c.name, vars(c.stats)] for c in schema.columns], default=str)
+        digest = hashlib.sha256(coding.encode()).hexdigest()[:16]
+        for source in sources.values():
+            source.attrs = {**source.attrs, "zarrnb_coding": digest}
         super().__init__(**sources)
         self._features = [c for stype in STYPES for c in schema.features if c.stype == stype]
         self.target, self.id = schema.target.name if schema.target else None, schema.id
