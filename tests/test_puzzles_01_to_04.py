@@ -51,7 +51,11 @@ def rest_of_the_epoch(loader, state, n):
 MISTAKES = [
     (check_chunks_in_slice, lambda a, b, c: -(-(b - a) // c), "(3, 5, 4) is 1, but should be 2"),
     (check_chunks_in_slice, lambda a, b, c: b // c - a // c + 1, "(0, 4, 4) is 2, but should be 1"),
-    (check_column_means, lambda a: np.mean([c.data.mean(0) for c in stream_chunks(a)], 0), "shorter"),
+    (
+        check_column_means,
+        lambda a: np.mean([c.data.mean(0) for c in stream_chunks(a)], 0),
+        "shorter",
+    ),
     (check_column_means, lambda a: [a[:, i].mean() for i in range(3)], "12 chunk reads"),
     (check_read_rows, lambda a, rows: np.stack([a[row] for row in rows]), "8 chunk reads"),
     (check_read_rows, lambda a, rows: a[:][rows], "20 chunk reads"),

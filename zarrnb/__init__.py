@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .internals.finishing import Padded as Padded
     from .internals.joining import concat as concat
     from .internals.history import Fitted as Fitted
+    from .internals.preshuffling import preshuffle as preshuffle
     from .internals.sources import Source as Source
     from .internals.subsets import Subset as Subset
     from .internals.subsets import split as split
@@ -52,6 +53,7 @@ _NAMES_BY_MODULE = {
     "internals.finishing": ["Padded"],
     "internals.joining": ["concat"],
     "internals.history": ["Fitted"],
+    "internals.preshuffling": ["preshuffle"],
     "internals.sources": ["Source"],
     "internals.subsets": ["Subset", "split"],
     "internals.time_windows": ["TimeWindows"],

@@ -8,7 +8,7 @@ __all__ = ['Opened', 'Options', 'open_data']
 # %% ../../notebooks/internals/opening.ipynb #7a5b0c95
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from .paths import adopted_source, source_at
 from .places import is_location, place_of
 from .sources import MemorySource, Source
 from .stored import ZarrSource
+from .structures import COPY_KEY, rebuild
 from .workers import run_async
 
 # %% ../../notebooks/internals/opening.ipynb #f7a6ebdf
@@ -123,6 +124,11 @@ def _open_node(node: Node, options: Options, names: list[str] | None, want: str 
         _expect(want, "array", what)
         return _decoded([source], options.decode)[0]
     _expect(want, "group", what, run_async(known_names(node)) if want == "array" else ())
+    if want is None and COPY_KEY in node.attrs:  # a shuffled copy, which has every chunk
+        strict = replace(options, missing="raise")
+        return rebuild(
+            node.attrs[COPY_KEY], lambda name: _open_node(node, strict, [name], "group")[name]
+        )
     nodes = run_async(chosen_arrays(node, names))
     try:
         sources = [source_at(it.place, it.array(), options.missing) for it in nodes.values()]
@@ -161,6 +167,15 @@ def open_data(
         data = data.to_dataset()
     if xarray and isinstance(data, xarray.Dataset | xarray.DataArray | xarray.Variable):
         return _open_xarray(data, options, names, want)
+    indexing = getattr(type(data), "__getitem__", None)
+    if getattr(indexing, "__qualname__", "") == "ArrayDataset.__getitem__":  # a layer above this
+        arrays = data._arrays
+        if want == "group" or arrays.tree.kind is not None or arrays.sources[0].holds_items:
+            raise ValueError(
+                f"This {type(data).__name__} is not one {want}. Give it to DataLoader, or make "
+                "it from a single array and use open_array."
+            )
+        data = arrays.sources[0]
     if not hasattr(data, "__array__"):
         raise TypeError(
             f"Cannot read rows from a {type(data).__name__}. Give a path or URL, a Zarr, NumPy, "
