@@ -228,7 +228,7 @@ def test_a_copy_from_a_later_format_is_refused(tmp_path):
     for name in ("zarr.json", "zarrnb_shuffled/zarr.json"):
         file = tmp_path / "copy" / name
         file.write_text(file.read_text().replace('"version": 1', '"version": 2'))
-    with pytest.raises(ValueError, match="format 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
         DataLoader(tmp_path / "copy")
     with pytest.raises(FileExistsError, match="newer zarrnb"):
         preshuffle(np.arange(3), tmp_path / "copy", overwrite=True)

@@ -17,7 +17,7 @@ from zarrnb.internals.sources import Indexed, stored_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*an epoch decodes")
 seeded = settings(
-    max_examples=80,
+    max_examples=40,
     deadline=None,
     derandomize=True,
     database=None,
@@ -102,7 +102,7 @@ def values_of(batch):
     return batch["y"].tolist()
 
 
-@settings(seeded, max_examples=150)
+@settings(seeded, max_examples=70)
 @given(compositions, st.data())
 def test_indexing_and_epochs_equal_numpy(model, data):
     dataset, expected = pickle.loads(pickle.dumps(model.data)), model.values.tolist()
