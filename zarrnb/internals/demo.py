@@ -24,7 +24,7 @@ def run_demo(progress: bool = True) -> float:
     import haiku as hk
 
     (images, labels), held_out = load_digits()
-    net = hk.without_apply_rng(
+    net: Any = hk.without_apply_rng(
         hk.transform(lambda images: hk.nets.MLP([256, 10])(hk.Flatten()(images / 255)))
     )
 
