@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from .distributed import calculate_padding as calculate_padding
     from .distributed import collate_with_sharding as collate_with_sharding
     from .distributed import pad_array as pad_array
+    from .internals.advice import advise as advise
     from .internals.backends import register_backend as register_backend
     from .internals.checkpoints import load_params as load_params
     from .internals.explore_devices import explore_devices as explore_devices
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from .internals.joining import concat as concat
     from .internals.history import Fitted as Fitted
     from .internals.preshuffling import preshuffle as preshuffle
+    from .internals.report import Report as Report
     from .internals.sources import Source as Source
     from .internals.subsets import Subset as Subset
     from .internals.subsets import split as split
@@ -43,6 +45,7 @@ __version__ = "0.1.0"
 # A module loads when one of its names is first used, so that `import zarrnb` costs nothing.
 _NAMES_BY_MODULE = {
     "distributed": ["calculate_padding", "collate_with_sharding", "pad_array"],
+    "internals.advice": ["advise"],
     "internals.backends": ["register_backend"],
     "internals.checkpoints": ["load_params"],
     "internals.explore_devices": ["explore_devices"],
@@ -54,6 +57,7 @@ _NAMES_BY_MODULE = {
     "internals.joining": ["concat"],
     "internals.history": ["Fitted"],
     "internals.preshuffling": ["preshuffle"],
+    "internals.report": ["Report"],
     "internals.sources": ["Source"],
     "internals.subsets": ["Subset", "split"],
     "internals.time_windows": ["TimeWindows"],

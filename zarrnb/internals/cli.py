@@ -9,11 +9,14 @@ __all__ = ['notebook_folder', 'Copied', 'copy_lessons', 'main']
 import argparse
 import shlex
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import zarrnb
+from .terminal import printable
 
 # %% ../../notebooks/internals/cli.ipynb #78b31da1
 def notebook_folder() -> Path:
@@ -85,7 +88,39 @@ def _demo(arguments: argparse.Namespace) -> None:
         ) from error
     print(f"Held-out accuracy: {accuracy:.1%}")
 
-# %% ../../notebooks/internals/cli.ipynb #23ab82a1
+# %% ../../notebooks/internals/cli.ipynb #05657fb9
+def _storage_option(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise argparse.ArgumentTypeError("write it as KEY=VALUE")  # and do not echo a secret
+    if value.lower() in ("true", "false"):
+        return key, value.lower() == "true"
+    return key, float(value) if key.endswith("timeout") and value.replace(
+        ".", "", 1
+    ).isdigit() else value
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    from zarrnb.internals.advice import inspect_store
+
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        try:
+            report = inspect_store(
+                arguments.store,
+                arguments.names,
+                dict(arguments.storage_options),
+                arguments.batch_size,
+                arguments.memory,
+                arguments.labels,
+            )
+        except (KeyError, TypeError) as error:
+            raise ValueError(*error.args[:1]) from error
+    for warning in caught:
+        print(f"zarrnb: warning: {printable(warning.message)}", file=sys.stderr)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(str(report).encode(encoding, "backslashreplace").decode(encoding))
+
+# %% ../../notebooks/internals/cli.ipynb #29f64a61
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="zarrnb", description="Feed JAX from Zarr.")
     parser.add_argument("--version", action="version", version=f"zarrnb {zarrnb.__version__}")
@@ -97,6 +132,24 @@ def _parser() -> argparse.ArgumentParser:
     lessons = commands.add_parser("lessons", help="copy out the notebooks, keeping your edits")
     lessons.add_argument("folder", type=Path, metavar="DIR", help="made if it does not exist")
     lessons.set_defaults(run=_lessons)
+
+    inspect = commands.add_parser("inspect", help="say what training on a store will cost")
+    add = inspect.add_argument
+    add("store", metavar="STORE", help="the path or URL of a Zarr array or group")
+    add("--batch-size", type=int, default=256, metavar="N", help="rows in a batch (default: 256)")
+    add("--memory", default="512MiB", metavar="SIZE", help="the loader's memory (default: 512MiB)")
+    add("--labels", metavar="NAME", help="an array of the group; for a lone array, their path")
+    add("--names", nargs="+", metavar="NAME", help="the group's arrays to load (default: its data)")
+    add(
+        "--storage-option",
+        type=_storage_option,
+        action="append",
+        default=[],
+        dest="storage_options",
+        metavar="KEY=VALUE",
+        help="a setting for the cloud client, such as anon=true; may be repeated",
+    )
+    inspect.set_defaults(run=_inspect)
     return parser
 
 
@@ -106,7 +159,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments.run(arguments)
     except (ModuleNotFoundError, OSError, ValueError) as error:
-        print(f"zarrnb: {error}", file=sys.stderr)
+        for line in (f"zarrnb: {error}", *getattr(error, "__notes__", ())):
+            print(printable(line), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
