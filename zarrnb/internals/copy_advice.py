@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 from zarr.storage import LocalStore
-from .preshuffling import _table_rows
-from .scattering import sizes_for
-from .slabs import fields_of
-from .structures import COPY_KEY
 
 from .budget import leader
 from .nodes import find_node
 from .places import Place, place_of
+from .preshuffling import _table_rows
 from .rehearsal import leaves
+from .scattering import sizes_for
+from .slabs import fields_of
 from .sources import stored_of
 from .stored import ZarrSource
+from .structures import COPY_KEY
 from .workers import run_async
 from ..pairing import Arrays
 from ..tables import Table
@@ -46,11 +46,12 @@ def is_shuffled_copy(arrays: Arrays) -> bool:
 
 
 def copy_memory(data: Any, arrays: Arrays, memory: int, chunk_rows: int) -> int:
-    """`memory`, doubled until `preshuffle` can copy `data` in it."""
+    """`memory`, doubled until `preshuffle` can copy `data` in it without a warning."""
     arrays = _table_rows(data) if isinstance(data, Table) else arrays
     fields = list(itertools.chain(*fields_of(arrays)[0]))
+    tallest = min(stored_of(leader(arrays.sources)).grid.max_rows, arrays.n_rows)
     while True:
         with suppress(ValueError):
-            sizes_for(arrays.sources, fields, memory, chunk_rows)
-            return memory
+            if 2 * sizes_for(arrays.sources, fields, memory, chunk_rows).slab_rows >= tallest:
+                return memory
         memory *= 2

@@ -60,8 +60,10 @@ def _coords(visits: Visits, numbers: Rows) -> Rows:
 
 
 def _plain_price(leaf: ZarrSource, visits: Visits, n_bytes: int) -> Price:
-    n_chunks = len(visits.bands) * math.prod(tiles_across(leaf))
-    numbers = spread(n_chunks, min(max(n_bytes // leaf.chunk_bytes, 1), MOST_OBJECTS))
+    across, most = math.prod(tiles_across(leaf)), max(n_bytes // leaf.chunk_bytes, 1)
+    numbers = spread(len(visits.bands) * across, min(most, MOST_OBJECTS))
+    # Chunks at an edge are partly empty, so the sample takes the places in a band in turn.
+    numbers += np.resize(spread(across, len(numbers)), len(numbers)) - numbers % across
     sizes = [0 if data is None else len(data) for data in leaf.fetch(_coords(visits, numbers))]
     return Price(1.0, float(np.mean(sizes)) / leaf.chunk_bytes)
 
