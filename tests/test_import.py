@@ -68,6 +68,7 @@ def test_what_the_modules_import_at_the_top_is_declared():
         if package not in {"zarrnb", *sys.stdlib_module_names}
         and not names(distributions[package]) & declared
         and module != "demo"  # the command explains what to install
+        and package != "xarray"  # those modules load only when they are given an xarray object
     }
     assert not undeclared
 
