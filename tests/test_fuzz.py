@@ -189,3 +189,10 @@ def test_absurd_metadata_is_refused_before_any_allocation(array, path, value, me
 def test_metadata_that_is_not_a_json_object(text):
     with pytest.raises(ValueError, match=r"zarr.json' is damaged"):
         open_array(store_of({"zarr.json": text}))
+
+
+@pytest.mark.parametrize("attributes", [2**31, "F", [0]])
+def test_attributes_that_are_not_a_json_object(attributes):
+    document = json.loads(ARRAYS[2][1]["zarr.json"]) | {"attributes": attributes}
+    with pytest.raises(ValueError, match="attributes are not a JSON object"):
+        open_array(store_of({"zarr.json": json.dumps(document).encode()}))

@@ -71,6 +71,10 @@ class Node:
         return {k: _mapping(v) for k, v in found.items()} if isinstance(found, dict) else None
 
     def array(self) -> zarr.Array:
+        if not isinstance(self.document.get("attributes"), dict | None):
+            raise ValueError(
+                f"Cannot open {self.place.name}: its attributes are not a JSON object."
+            )
         try:
             _check_runs(self.document)
             document = dict(self.document)
