@@ -96,11 +96,14 @@ def decode_zstd(data: Bytes, out: np.ndarray) -> None:
     raise ValueError(f"it decodes to fewer than the {out.size:,} bytes of a chunk")
 
 
-def decode_zstd_run(frames: Sequence[Bytes], out: np.ndarray) -> bool:
+def decode_zstd_run(chunks: Sequence[Bytes | None], out: np.ndarray) -> bool:
     """Decode chunks that lie side by side in `out` with one call. False if any needs a closer look.
 
     For small chunks the call costs more than the decoding. Equal headers state equal sizes.
     """
+    frames = [data for data in chunks if data]
+    if len(frames) < len(chunks):
+        return False
     length, size = _zstd_header(frames[0])
     header = bytes(frames[0][:length])
     if size is None or size * len(frames) != out.size:

@@ -8,6 +8,7 @@ __all__ = ['JOIN_BELOW_BYTES', 'CHUNKS_AT_ONCE', 'Tile', 'tiles_of', 'DirectSour
 # %% ../../notebooks/internals/direct.ipynb #64a765cc
 import itertools
 from collections.abc import Iterator
+from contextlib import closing
 
 import numpy as np
 import zarr
@@ -51,6 +52,8 @@ class DirectSource(ZarrSource):
             f"its chunks are plain C-order values ({form.compressor or 'uncompressed'})"
         )
         self._chunk_bytes = self.chunk_bytes
+        plain_zstd = form.compressor == "zstd" and not (form.checksum or form.byte_swapped)
+        self._joins = plain_zstd and self._chunk_bytes < JOIN_BELOW_BYTES
         self._at_once = min(max(self.fetcher.group_bytes // self._chunk_bytes, 1), CHUNKS_AT_ONCE)
 
     def max_length(self) -> int:
@@ -58,74 +61,75 @@ class DirectSource(ZarrSource):
 
     def scratch_bytes(self, n_bands: int) -> int:
         stored = min(n_bands * self.band_bytes, self._at_once * self._chunk_bytes)
-        joined = stored if self._chunk_bytes < JOIN_BELOW_BYTES else 0
-        index = 2 * self.storage.shard.index_bytes if self.storage.shard else 0
-        return stored + joined + index + self._chunk_bytes
+        held, shard = self.fetcher.held_bytes, self.storage.shard
+        gaps = min(held, (stored // self._chunk_bytes - 1) * 32 * KIB) if shard else 0
+        stored = 2 * stored if self._joins else min(stored, held + self._chunk_bytes)
+        return stored + gaps + (2 * shard.index_bytes if shard else 0) + self._chunk_bytes
 
     def read_block(self, ranges: Ranges, columns: tuple[slice, ...], out: np.ndarray) -> None:
         if not out.size:
             return
+        size, tiles = self.chunk_rows, tiles_of(columns, self.chunks[1:])
+        if len(tiles) == 1 and out.shape[1:] == self.chunks[1:] and not (ranges % size).any():
+            self._read_whole(expand(ranges // size), tiles, out)
+        else:
+            self._read_parts(ranges, tiles, out)
+
+    def _read_whole(self, bands: Rows, tiles: list[Tile], out: np.ndarray) -> None:
+        """The usual case: whole chunks, which lie side by side in `out`."""
+        slots = out.reshape(len(bands), -1).view(np.uint8)
+        for first, coords in self._groups(bands, tiles):
+            if self._joins:
+                found = self.fetch(coords)
+                if not decode_zstd_run(found, slots[first : first + len(found)]):
+                    for i, data in enumerate(found):
+                        self._decode(data, coords[i], slots[first + i])
+                continue
+            with closing(self.stream(coords)) as chunks:
+                for i, data in chunks:
+                    self._decode(data, coords[i], slots[first + i])
+
+    def _read_parts(self, ranges: Ranges, tiles: list[Tile], out: np.ndarray) -> None:
         bands, pieces = self.grid.cut(ranges)
         pieces -= bands[:, None] * self.chunk_rows
         bounds = run_bounds(bands)
-        at = offsets(lengths(pieces))[bounds]
-        tiles = tiles_of(columns, self.chunks[1:])
-        in_place = (np.diff(at) == self.chunk_rows) & (len(tiles) == 1)
-        in_place &= out.shape[1:] == self.chunks[1:]
-        out_bytes = out.reshape(len(out), -1).view(np.uint8)
-        scratch = None
-        for first, coords, found in self._fetch_groups(bands[bounds[:-1]], tiles):
-            # With one tile a band, chunks and bands are numbered alike.
-            direct = in_place[np.arange(first, first + len(found)) // len(tiles)]
-            for a, b in itertools.pairwise(run_bounds(direct).tolist()):
-                if direct[a]:
-                    target = out_bytes[at[first + a] : at[first + b]].reshape(b - a, -1)
-                    self._decode(found[a:b], coords[a:b], target)
-                    continue
-                scratch = np.empty(self.chunks, self.dtype) if scratch is None else scratch
-                for i in range(a, b):
+        at = offsets(lengths(pieces))[bounds].tolist()
+        scratch = np.empty(self.chunks, self.dtype)
+        for first, coords in self._groups(bands[bounds[:-1]], tiles):
+            with closing(self.stream(coords)) as chunks:
+                for i, data in chunks:
                     band, tile = divmod(first + i, len(tiles))
-                    self._decode(
-                        found[i : i + 1], coords[i:], scratch.reshape(1, -1).view(np.uint8)
-                    )
-                    own = pieces[bounds[band] : bounds[band + 1]]
-                    rows = slice(*own[0]) if len(own) == 1 else expand(own)
                     _, inside, outside = tiles[tile]
-                    out[at[band] : at[band + 1], *outside] = scratch[rows, *inside]
+                    target = out[at[band] : at[band + 1], *outside]
+                    in_place = target.shape == self.chunks and target.flags.c_contiguous
+                    slot = (target if in_place else scratch).reshape(-1).view(np.uint8)
+                    self._decode(data, coords[i], slot)
+                    if not in_place:
+                        own = pieces[bounds[band] : bounds[band + 1]]
+                        target[...] = scratch[
+                            slice(*own[0]) if len(own) == 1 else expand(own), *inside
+                        ]
 
-    def _fetch_groups(
-        self, bands: Rows, tiles: list[Tile]
-    ) -> Iterator[tuple[int, Rows, list[Bytes | None]]]:
-        """Each tile of each band, a group at a time: its first number, coordinates and bytes."""
+    def _groups(self, bands: Rows, tiles: list[Tile]) -> Iterator[tuple[int, Rows]]:
+        """Each tile of each band, a group at a time: the first one's number, and coordinates."""
         tile_coords = np.array([tile[0] for tile in tiles], np.int64)
         n_chunks = len(bands) * len(tiles)
         for first in range(0, n_chunks, self._at_once):
             band, tile = np.divmod(
                 np.arange(first, min(first + self._at_once, n_chunks)), len(tiles)
             )
-            coords = np.concatenate([bands[band, None], tile_coords[tile]], axis=1)
-            found = self.fetch(coords)
-            yield first, coords, found
-            found.clear()
+            yield first, np.concatenate([bands[band, None], tile_coords[tile]], axis=1)
 
-    def _decode(self, found: list[Bytes | None], coords: Rows, out: np.ndarray) -> None:
-        """Decode each of `found` into its line of `out`, a matrix of bytes."""
-        form = self.form
-        plain = not (form.checksum or form.byte_swapped) and self._chunk_bytes < JOIN_BELOW_BYTES
-        if plain and form.compressor == "zstd" and len(found) > 1:
-            frames = [data for data in found if data]
-            if len(frames) == len(found) and decode_zstd_run(frames, out):
-                return
-        decode = DECODERS[form.compressor]
-        for i, data in enumerate(found):
-            if data is None:
-                out[i].view(self.dtype)[:] = self.absent(coords[i])
-                continue
-            try:
-                if len(data) > self._max_length:
-                    raise ValueError(f"it is far larger than a chunk's {self._chunk_bytes:,} bytes")
-                decode(strip_crc32c(data) if form.checksum else data, out[i])
-            except Exception as error:
-                raise read_error(self.name, self.key(coords[i]), error) from None
-            if form.byte_swapped:
-                out[i].view(self.dtype).byteswap(inplace=True)
+    def _decode(self, data: Bytes | None, coords: Rows, out: np.ndarray) -> None:
+        """Decode one chunk into `out`, a vector of bytes."""
+        if data is None:
+            out.view(self.dtype)[:] = self.absent(coords)
+            return
+        try:
+            if len(data) > self._max_length:
+                raise ValueError(f"it is far larger than a chunk's {self._chunk_bytes:,} bytes")
+            DECODERS[self.form.compressor](strip_crc32c(data) if self.form.checksum else data, out)
+        except Exception as error:
+            raise read_error(self.name, self.key(coords), error) from None
+        if self.form.byte_swapped:
+            out.view(self.dtype).byteswap(inplace=True)

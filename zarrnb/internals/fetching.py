@@ -7,13 +7,16 @@ __all__ = ['Request', 'ReadError', 'read_error', 'Fetcher', 'FileFetcher', 'Stor
 
 # %% ../../notebooks/internals/fetching.ipynb #6959d886
 import os
-from collections.abc import Coroutine, Sequence
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine, Generator, Sequence
+from typing import Any
 
+import numpy as np
 from zarr.abc.store import Store
 
 from .adopting import adopt
 from .decoding import Bytes
+from .ranges import Rows
 from .readers import Reader, StoreError
 from .sizes import KIB, MIB
 from .workers import gather_or_cancel, run_async
@@ -34,13 +37,21 @@ def read_error(array: str, key: str, cause: BaseException | str) -> ReadError:
     return ReadError(f"Cannot read chunk {key!r} of {array}: {cause}")
 
 
-class Fetcher(Protocol):
+class Fetcher(ABC):
     remote: bool
-    max_gap: int  # unwanted bytes between two ranges that cost less than a second request
     group_bytes: int  # how much to ask for in one call
+    held_bytes: int  # how much of that `stream` holds at a time, unless one chunk is larger
+
+    @abstractmethod
+    def stream(self, requests: Sequence[Request]) -> Generator[Bytes | None, None, None]:
+        """The bytes of each request; None only where the object does not exist."""
+
+    @abstractmethod
+    def worth_bridging(self, gaps: Rows, lengths: Rows) -> np.ndarray:
+        """Whether each gap before a range of that length costs less than another request."""
 
     def fetch(self, requests: Sequence[Request]) -> list[Bytes | None]:
-        """The bytes of each request; None only where the object does not exist."""
+        return list(self.stream(requests))
 
 # %% ../../notebooks/internals/fetching.ipynb #546d3311
 def _read_fully(file: int, length: int, start: int) -> bytes:
@@ -55,16 +66,18 @@ _pread = getattr(os, "pread", _read_fully)
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
-class FileFetcher:
+class FileFetcher(Fetcher):
     """Reads the files under one array's folder."""
 
-    remote, max_gap, group_bytes = False, 4 * KIB, MIB
+    remote, group_bytes, held_bytes = False, 4 * MIB, 256 * KIB
 
     def __init__(self, folder: str, name: str) -> None:
         self.folder, self.name = os.path.join(os.path.abspath(folder), ""), name
 
-    def fetch(self, requests: Sequence[Request]) -> list[Bytes | None]:
-        found: list[Bytes | None] = []
+    def worth_bridging(self, gaps: Rows, lengths: Rows) -> np.ndarray:
+        return gaps <= 32 * KIB
+
+    def stream(self, requests: Sequence[Request]) -> Generator[Bytes | None, None, None]:
         open_key, file = "", -1
         try:
             for key, start, length in requests:
@@ -74,18 +87,17 @@ class FileFetcher:
                         os.close(done)
                     file = self._open(key)
                 if file < 0:
-                    found.append(None)
+                    yield None
                     continue
                 if start and start < 0:
                     start = max(os.fstat(file).st_size + start, 0)
                 read = _pread if length < 16 * MIB else _read_fully
-                found.append(read(file, length + (start is None), start or 0))
+                yield read(file, length + (start is None), start or 0)
         except OSError as error:
             raise read_error(self.name, open_key, error) from error
         finally:
             if file >= 0:
                 os.close(file)
-        return found
 
     def _open(self, key: str) -> int:
         """A file descriptor, or -1 for an absent file."""
@@ -107,13 +119,20 @@ def _at_once(coroutine: Coroutine[Any, Any, Bytes | None]) -> Bytes | None:
     raise RuntimeError("A store that was taken to be local tried to wait.")
 
 
-class StoreFetcher:
+class StoreFetcher(Fetcher):
     """Reads the objects under one array's prefix in a store, many at a time."""
 
     def __init__(self, reader: Reader, prefix: str, name: str) -> None:
         self.reader, self.prefix, self.name = reader, prefix and f"{prefix}/", name
         self.remote = reader.remote
-        self.max_gap, self.group_bytes = 32 * KIB, (8 if self.remote else 1) * MIB
+        self.group_bytes = self.held_bytes = (8 if self.remote else 1) * MIB
+
+    def worth_bridging(self, gaps: Rows, lengths: Rows) -> np.ndarray:
+        """Bytes may be paid for, so no more than half of those fetched are unwanted."""
+        return gaps <= np.minimum(lengths, 32 * KIB)
+
+    def stream(self, requests: Sequence[Request]) -> Generator[Bytes | None, None, None]:
+        yield from self.fetch(requests)
 
     def fetch(self, requests: Sequence[Request]) -> list[Bytes | None]:
         if self.reader.instant:

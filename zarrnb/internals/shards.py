@@ -6,12 +6,17 @@
 __all__ = ['parse_index', 'ShardReader', 'cached_bytes']
 
 # %% ../../notebooks/internals/shards.ipynb #5e6aeffc
+import itertools
+from collections.abc import Generator
+from contextlib import closing
+
 import numpy as np
 
 from .decoding import Bytes, strip_crc32c
 from .fetching import Fetcher, read_error
 from .formats import ShardFormat
 from .ranges import Rows, run_bounds
+from .sizes import KIB
 from .workers import Claims, PerProcess
 
 # %% ../../notebooks/internals/shards.ipynb #1cdadb97
@@ -53,44 +58,43 @@ class ShardReader:
         self._cache: PerProcess[dict[str, Rows | None]] = PerProcess(dict)
         self._claims = PerProcess(Claims)
 
-    def fetch(self, coords: Rows) -> list[Bytes | None]:
-        """The stored bytes of the chunk at each line of `coords`; None for an absent one."""
+    def stream(self, coords: Rows) -> Generator[tuple[int, Bytes | None], None, None]:
+        """Each line of `coords` by number, in any order, with its chunk's bytes or None."""
         keys, shard_of, entries = self.entries(coords)
-        wanted = np.flatnonzero(entries[:, 0] >= 0)
-        wanted = wanted[np.lexsort((entries[wanted, 0], shard_of[wanted]))]
-        found: list[Bytes | None] = [None] * len(coords)
+        yield from zip(np.flatnonzero(entries[:, 0] < 0).tolist(), itertools.repeat(None))
+        wanted = np.lexsort((entries[:, 0], shard_of))
+        wanted = wanted[entries[wanted, 0] >= 0]
         if not len(wanted):
-            return found
-        shard_of, starts, lengths = shard_of[wanted], entries[wanted, 0], entries[wanted, 1]
+            return
+        shard_of, (starts, lengths) = shard_of[wanted], entries[wanted].T
         stops = starts + lengths
         firsts = self._request_starts(shard_of, starts, stops)
-        request_starts = starts[firsts]
-        request_lengths = np.maximum.reduceat(stops, firsts) - request_starts
-        request_keys = [keys[shard] for shard in shard_of[firsts].tolist()]
-        requests = list(
-            zip(request_keys, request_starts.tolist(), request_lengths.tolist(), strict=True)
-        )
-        bodies = []
-        for (key, start, length), body in zip(requests, self.fetcher.fetch(requests), strict=True):
-            if body is None or len(body) != length:
-                cause = (
-                    f"the shard lacks bytes {start:,} to {start + length:,}, which its index names"
-                )
-                raise read_error(self.name, key, cause)
-            bodies.append(memoryview(body))
-        request_of = firsts.searchsorted(np.arange(len(wanted)), "right") - 1
-        starts = starts - request_starts[request_of]
-        table = np.stack([wanted, request_of, starts, starts + lengths]).tolist()
-        for chunk, request, start, stop in zip(*table, strict=True):
-            found[chunk] = bodies[request][start:stop]
-        return found
+        ends = np.maximum.reduceat(stops, firsts).tolist()
+        wanted, starts, stops = wanted.tolist(), starts.tolist(), stops.tolist()
+        lines = list(itertools.pairwise([*firsts.tolist(), len(wanted)]))
+        requests = [
+            (keys[shard], starts[first], end - starts[first])
+            for shard, (first, _), end in zip(shard_of[firsts].tolist(), lines, ends, strict=True)
+        ]
+        with closing(self.fetcher.stream(requests)) as bodies:
+            for (key, at, length), (a, b), body in zip(requests, lines, bodies, strict=True):
+                if body is None or len(body) != length:
+                    cause = (
+                        f"the shard lacks bytes {at:,} to {at + length:,}, which its index names"
+                    )
+                    raise read_error(self.name, key, cause)
+                # Slicing bytes copies them. For small chunks that is quicker, and frees the gaps.
+                body = body if stops[a] - starts[a] < 32 * KIB else memoryview(body)
+                for i in range(a, b):
+                    yield wanted[i], body[starts[i] - at : stops[i] - at]
 
     def _request_starts(self, shard_of: Rows, starts: Rows, stops: Rows) -> Rows:
-        """The chunks that begin a request. No gap longer than the next chunk is bridged."""
-        gaps = starts[1:] - stops[:-1]
-        limits = np.minimum(stops[1:] - starts[1:], self.fetcher.max_gap)
+        """The chunks that begin a request, given all in the order of their shards and offsets."""
         begins = np.ones(len(starts), bool)
-        begins[1:] = (shard_of[1:] != shard_of[:-1]) | (gaps > limits)
+        begins[1:] = ~self.fetcher.worth_bridging(starts[1:] - stops[:-1], stops[1:] - starts[1:])
+        begins[1:] |= shard_of[1:] != shard_of[:-1]
+        stretches = starts // self.fetcher.held_bytes
+        begins[1:] |= stretches[1:] != stretches[:-1]
         return begins.nonzero()[0]
 
     def entries(self, coords: Rows) -> tuple[list[str], Rows, Rows]:
@@ -104,7 +108,7 @@ class ShardReader:
         shard_of = np.empty(len(coords), np.int64)
         shard_of[by_shard] = np.arange(len(keys)).repeat(np.diff(bounds))
         entries = np.full((len(coords), 2), -1)
-        at_once = max(self.fetcher.group_bytes // self.shard.index_bytes, 1)
+        at_once = max(self.fetcher.held_bytes // self.shard.index_bytes, 1)
         for first in range(0, len(keys), at_once):
             for i, index in enumerate(self._indexes(keys[first : first + at_once]), first):
                 if index is not None:

@@ -11,8 +11,8 @@ import asyncio
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Generator, Mapping
+from contextlib import closing, suppress
 from typing import Any, Self
 
 import numpy as np
@@ -127,13 +127,21 @@ class ZarrSource(Source):
         """The chunk borders along any axis."""
         return Grid.regular(self.shape[axis], self.chunks[axis])
 
-    def fetch(self, coords: Rows) -> list[Bytes | None]:
-        """The stored bytes of the chunk at each line of `coords`; None for an absent one."""
-        if self._shards:
-            return self._shards.fetch(coords)
+    def stream(self, coords: Rows) -> Generator[tuple[int, Bytes | None], None, None]:
+        """Each line of `coords` by number, in any order, with its chunk's bytes or None."""
+        return self._shards.stream(coords) if self._shards else self._stream_objects(coords)
+
+    def _stream_objects(self, coords: Rows) -> Generator[tuple[int, Bytes | None], None, None]:
         template, limit = self.storage.key_template, self._max_length
         key_of = template.__mod__ if template else self.array.metadata.encode_chunk_key
-        return self.fetcher.fetch([(key_of(tuple(at)), None, limit) for at in coords.tolist()])
+        requests = [(key_of(tuple(at)), None, limit) for at in coords.tolist()]
+        with closing(self.fetcher.stream(requests)) as bodies:
+            yield from enumerate(bodies)
+
+    def fetch(self, coords: Rows) -> list[Bytes | None]:
+        """The stored bytes of the chunk at each line of `coords`; None for an absent one."""
+        found = dict(self.stream(coords))
+        return [found[i] for i in range(len(coords))]
 
     def key(self, coords: Rows) -> str:
         """The key of the object that holds one chunk."""
