@@ -203,9 +203,9 @@ def allot(sources: Sequence[Source], memory: int, demand: Demand) -> Budget:
     deal_steps = min(min(DEAL_BYTES, quarter // 8) // batch_bytes, rows // (2 * max(lane_rows, 1)))
     items = any(source.holds_items for source in sources)
     deal_steps = 1 if demand.hooks or items else min(max(deal_steps, 1), 64)
-    piece_bytes = min(
-        READ_BYTES // 4 if remote else READ_BYTES, quarter // 16, window_bytes // 4 or READ_BYTES
-    )
+    # Small windows are still read by several threads; a remote read has many requests of its own.
+    piece_bytes = MIB if remote else min(READ_BYTES, max(window_bytes // 4, MIB // 4))
+    piece_bytes = min(piece_bytes, quarter // 16)
     read_bands = tuple(min(max(piece_bytes // max(s.band_bytes, 1), 1), 1024) for s in stored)
     pairs = zip(stored, read_bands, strict=True)
     read_bytes = max(
