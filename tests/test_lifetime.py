@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from itertools import islice
 
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 from arrays import counted, numbered, reader_threads, rows_of
 
 from zarrnb import DataLoader, stream_chunks, write_array
+from zarrnb.internals.workers import Pool, Task
 
 forks = pytest.mark.filterwarnings(r"ignore:.*fork\(\)")
 
@@ -148,3 +150,19 @@ def test_a_loader_goes_to_a_spawned_child(path):
     loader = DataLoader(path, "numpy", 8, True)
     list(loader)
     assert in_child("spawn", rows_of, loader) == rows_of(loader)
+
+
+def test_a_busy_pool_lets_go_of_tasks_that_were_helped_with():
+    pool, results = Pool(1), []
+
+    def urgent_work(n_left):
+        results.append(weakref.ref(pool.submit(lambda: np.zeros(1)).result()))
+        if n_left:
+            return pool.submit(lambda: urgent_work(n_left - 1), urgent=True)
+        return sum(result() is not None for result in results)
+
+    outcome = pool.submit(lambda: urgent_work(20))
+    while isinstance(outcome, Task):
+        outcome = outcome.wait()
+    pool.close()
+    assert outcome == 1

@@ -12,6 +12,10 @@ from zarrnb.internals.puzzles_03 import check_label_chunk_rows, check_paired_bat
 from zarrnb.internals.puzzles_04 import check_carry_on, check_flip_some
 
 
+def mean_of_means(array):
+    return np.mean([chunk.data.mean(0) for chunk in stream_chunks(array)], 0)
+
+
 def blocks_in_place(n, chunk_rows, window, seed):
     blocks = np.split(np.arange(n), range(chunk_rows * window, n, chunk_rows * window))
     return np.concatenate([np.random.default_rng(seed).permutation(block) for block in blocks])
@@ -53,7 +57,7 @@ MISTAKES = [
     (check_chunks_in_slice, lambda a, b, c: b // c - a // c + 1, "(0, 4, 4) is 2, but should be 1"),
     (
         check_column_means,
-        lambda a: np.mean([c.data.mean(0) for c in stream_chunks(a)], 0),
+        mean_of_means,
         "shorter",
     ),
     (check_column_means, lambda a: [a[:, i].mean() for i in range(3)], "12 chunk reads"),

@@ -63,7 +63,14 @@ _NAMES_BY_MODULE = {
     "internals.time_windows": ["TimeWindows"],
     "loading": ["DataLoader"],
     "pairing": ["ArrayDataset", "Dataset"],
-    "streaming": ["Chunk", "open_array", "open_group", "stream_chunks", "stream_regions", "write_array"],
+    "streaming": [
+        "Chunk",
+        "open_array",
+        "open_group",
+        "stream_chunks",
+        "stream_regions",
+        "write_array",
+    ],
     "tables": ["Table", "materialize", "open_table"],
     "training": ["evaluate", "fit", "predict"],
 }

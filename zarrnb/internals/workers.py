@@ -141,6 +141,9 @@ class Pool:
 
     def _next_task(self) -> Task[Any]:
         with self._lock:
+            # A task that another thread helped with would keep its result alive in the queue.
+            while self._later and self._later[0].done:
+                self._later.popleft()
             tasks = self._urgent or self._later
             return tasks.popleft() if tasks else Task(tuple)
 
