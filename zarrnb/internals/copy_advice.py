@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from zarr.storage import LocalStore
 
-from .budget import leader
+from .layout import leader
 from .nodes import find_node
 from .places import Place, place_of
 from .preshuffling import _table_rows

@@ -12,9 +12,9 @@ from itertools import islice
 
 import numpy as np
 
-from .budget import leader, least_block
 from .checks import warn_user
 from .dealing import Feed
+from .layout import leader, least_block
 from .orders import Exact, InOrder, Shuffled, growing
 from .ranges import Ranges, count, cover, expand
 from .sizes import format_bytes

@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .batching import Batching, Cut
-from .budget import Budget, leader
+from .budget import Budget
 from .holding import Holder, Kept, Lane, Narrowed, Slot
+from .layout import leader
 from .orders import AnyWindow, Order
 from .ranges import Rows
 from .sources import Source, stored_of

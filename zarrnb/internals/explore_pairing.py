@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from . import svg
-from .budget import MAX_WINDOW_ROWS, leader
 from .explorer import Explorer, control
+from .layout import MAX_WINDOW_ROWS, leader
 from .ranges import Grid, Rows
 from zarrnb.internals.scenes import (
     Epoch,

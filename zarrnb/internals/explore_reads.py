@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from . import svg
-from .budget import MAX_WINDOW_ROWS
 from .costs import chunks_touched
 from .explorer import Explorer, control
+from .layout import MAX_WINDOW_ROWS
 from .ranges import Grid, Ranges, Rows, cover
 from zarrnb.internals.scenes import (
     Epoch,

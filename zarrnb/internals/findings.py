@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from . import svg
-from .budget import leader
+from .layout import leader
 from .remedies import Remedy, Trial, holding_all
 from .sizes import format_bytes
 from .sources import Source, stored_of

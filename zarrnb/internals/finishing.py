@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from ..pairing import Arrays
-from ..shuffling import mix, scramble
 
 from .batching import Batching
 from .dealing import Dealt, Finished
 from .ranges import Rows
 from .trees import flatten
+from ..pairing import Arrays
+from ..shuffling import mix, scramble
 
 # %% ../../notebooks/internals/finishing.ipynb #e69d5e1d
 class Padded(NamedTuple):

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from . import svg
-from .budget import MAX_WINDOW_ROWS
+from .layout import MAX_WINDOW_ROWS
 from .orders import Shuffled
 from .ranges import Rows
 from .scenes import Epoch, scene_of

@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from .budget import leader
 from .checks import flag, seed_number, warn_user, whole_number
 from .copy_places import check_apart, check_free, local_folder, scratch_folder
 from .copy_store import Draft, as_json, group_attrs, version_for
+from .layout import leader
 from .ranges import Rows
 from .scattering import Sizes, gather, scatter, sizes_for
 from .sizes import parse_bytes

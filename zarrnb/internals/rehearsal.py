@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from .budget import MAX_WINDOW_ROWS, leader
 from .cf import Unpacked
 from .dealing import Feed
+from .layout import MAX_WINDOW_ROWS, leader
 from zarrnb.internals.ranges import (
     Grid,
     Ranges,

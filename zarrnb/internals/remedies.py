@@ -7,7 +7,6 @@ __all__ = ['ENOUGH_CHUNKS', 'ENOUGH_WORTH', 'MOST_TIMES', 'MOST_RAISE', 'SMALL_R
            'Trial', 'mixes_well', 'faults_of', 'chunk_rows_for', 'Remedy', 'holding_all', 'remedy_for']
 
 # %% ../../notebooks/internals/remedies.ipynb #16de9ea5
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,8 +14,9 @@ from typing import Literal
 
 import numpy as np
 
-from .budget import ROW_INDEX_BYTES, leader
+from .budget import TooLittleMemory
 from .dealing import Feed
+from .layout import ROW_INDEX_BYTES, leader
 from .orders import Shuffled
 from .rehearsal import Rehearsal, rehearse
 from .settings import assemble
@@ -43,10 +43,8 @@ class Trial:
         plain = DataLoader(np.empty(0), "numpy", shuffle=True)._settings
         try:
             feed, _ = assemble(arrays, replace(plain, batch_size=batch_size, memory=memory))
-        except ValueError as error:
-            if not (least := re.search(r'memory="([^"]+)"\.$', str(error))):
-                raise
-            return cls.of(arrays, batch_size, parse_bytes(least[1]))
+        except TooLittleMemory as error:
+            return cls.of(arrays, batch_size, error.least_bytes)
         return cls(arrays, batch_size, memory, feed)
 
     def at(self, memory: int) -> "Trial":

@@ -16,8 +16,8 @@ import numpy as np
 import zarr
 
 from .batching import Batching
-from .budget import MAX_WINDOW_ROWS, lay_out, leader
 from .checks import whole_number
+from .layout import MAX_WINDOW_ROWS, lay_out, leader
 from .orders import AnyWindow, Exact, InOrder, Order, Shuffled
 from .ranges import Grid, Rows, expand
 from .sizes import MIB

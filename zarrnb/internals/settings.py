@@ -12,11 +12,12 @@ from typing import Any
 
 from .backends import Backend, converter
 from .batching import Batching
-from .budget import Demand, checked_budget, leader
+from .budget import Demand, checked_budget
 from .checks import flag, seed_number, warn_user, whole_number
 from .costs import warn_of_costs
 from .dealing import Feed
 from .finishing import Finisher, wants_info
+from .layout import leader
 from .orders import Exact, InOrder, Order, Sampled, Shuffled
 from .sizes import parse_bytes
 from .sources import storage_order

@@ -12,8 +12,8 @@ from functools import partial
 
 import numpy as np
 
-from .budget import leader
 from .holding import buffer_reads, empty_rows
+from .layout import leader
 from .ranges import Rows, count, cover, locate
 from .sources import Indexed, Source, span_of, storage_order, stored_of, take_rows
 from .trees import Tree, flatten, stack_rows

@@ -12,13 +12,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..pairing import Arrays
-
-from .budget import leader
 from .checks import whole_number
 from .dealing import Feed
+from .layout import leader
 from .settings import Settings
 from .sources import stored_of
+from ..pairing import Arrays
 
 # %% ../../notebooks/internals/states.ipynb #79f5bbc2
 STATE_VERSION = 1

@@ -14,9 +14,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .budget import leader
 from .checks import seed_number
 from .choices import Choice
+from .layout import leader
 from .ranges import Rows, expand, lengths, merge, offsets
 from .runs import Runs, coarsened
 from .sources import Indexed, Source
