@@ -158,7 +158,7 @@ def test_a_busy_pool_lets_go_of_tasks_that_were_helped_with():
     def urgent_work(n_left):
         results.append(weakref.ref(pool.submit(lambda: np.zeros(1)).result()))
         if n_left:
-            return pool.submit(lambda: urgent_work(n_left - 1), urgent=True)
+            return pool.submit(lambda: urgent_work(n_left - 1), lambda: True)
         return sum(result() is not None for result in results)
 
     outcome = pool.submit(lambda: urgent_work(20))

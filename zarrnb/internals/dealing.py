@@ -166,12 +166,8 @@ class Dealer:
                     lanes[lane].reach(stop, must=not pending) for lane, _, stop in deal.spans
                 ):
                     break
-                pieces = [piece for lane, a, b in deal.spans for piece in lanes[lane].pieces(a, b)]
-                pending.append(
-                    (deal, self.pool.submit(partial(self._deal, deal, pieces), urgent=True))
-                )
+                pending.append((deal, self._submit(deal)))
                 deal = next(deals, None)
-                del pieces
             for lane in lanes.values():
                 lane.read_ahead()
             if batches:
@@ -184,6 +180,12 @@ class Dealer:
                 yield batches
                 raise error
             self._release(done)
+
+    def _submit(self, deal: Deal) -> Task[Finished]:
+        pieces = [piece for lane, a, b in deal.spans for piece in self.lanes[lane].pieces(a, b)]
+        return self.pool.submit(
+            partial(self._deal, deal, pieces), lambda: all(slot.is_ready() for slot, _, _ in pieces)
+        )
 
     def _release(self, done: Deal) -> None:
         epochs, step = divmod(done.steps[-1] + self.steps.step, self.n_steps)

@@ -207,6 +207,13 @@ class Slot:
     n_bytes: int
     task: Task[Held]
 
+    def is_ready(self) -> bool:
+        """Whether `ready` would return or raise without waiting."""
+        if not self.task.done or self.task.error:
+            return self.task.done
+        tasks = self.task.wait().tasks
+        return all(task.done for task in reversed(tasks)) or any(task.error for task in tasks)
+
     def ready(self) -> Held:
         held = self.task.result()
         finish(held.tasks)

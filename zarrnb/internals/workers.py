@@ -99,7 +99,7 @@ class Pool:
     def __init__(self, n_threads: int) -> None:
         self.n_threads, self.closed = n_threads, False
         self.requests: set[Future[Any]] = set()
-        self._urgent: deque[Task[Any]] = deque()
+        self._urgent: deque[tuple[Task[Any], Callable[[], bool]]] = deque()
         self._later: deque[Task[Any]] = deque()
         self._tickets: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._threads: set[threading.Thread] = set()
@@ -110,11 +110,17 @@ class Pool:
         atexit.unregister(_close_pools)
         atexit.register(_close_pools)
 
-    def submit(self, call: Callable[[], T], *, urgent: bool = False) -> Task[T]:
+    def submit(
+        self, call: Callable[[], T], urgent_once: Callable[[], bool] | None = None
+    ) -> Task[T]:
+        """Queue `call`. It goes ahead of the others once `urgent_once()`, and last until then."""
         task = Task(call)
         with self._lock:
             if self.n_threads and not self.closed:
-                (self._urgent if urgent else self._later).append(task)
+                if urgent_once:
+                    self._urgent.append((task, urgent_once))
+                else:
+                    self._later.append(task)
                 self._tickets.put(None)
                 if len(self._threads) < self.n_threads:
                     thread = threading.Thread(target=self._work, name="zarrnb", daemon=True)
@@ -144,8 +150,9 @@ class Pool:
             # A task that another thread helped with would keep its result alive in the queue.
             while self._later and self._later[0].done:
                 self._later.popleft()
-            tasks = self._urgent or self._later
-            return tasks.popleft() if tasks else Task(tuple)
+            if self._urgent and (not self._later or self._urgent[0][1]()):
+                return self._urgent.popleft()[0]
+            return self._later.popleft() if self._later else Task(tuple)
 
     def close(self) -> None:
         """Drop waiting tasks, cancel requests in flight, and join the threads."""
