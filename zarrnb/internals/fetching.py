@@ -69,7 +69,7 @@ _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 class FileFetcher(Fetcher):
     """Reads the files under one array's folder."""
 
-    remote, group_bytes, held_bytes = False, 4 * MIB, 256 * KIB
+    remote, group_bytes, held_bytes = False, 16 * MIB, 256 * KIB
 
     def __init__(self, folder: str, name: str) -> None:
         self.folder, self.name = os.path.join(os.path.abspath(folder), ""), name

@@ -25,7 +25,7 @@ from zarrnb.internals.ranges import (
     offsets,
     run_bounds,
 )
-from .sizes import GIB, KIB
+from .sizes import GIB, KIB, MIB
 from .stored import ZarrSource
 
 # %% ../../notebooks/internals/general.ipynb #408814df
@@ -73,7 +73,9 @@ class GeneralSource(ZarrSource):
         super().__init__(array, name, missing, storage_of(array))
         self.read_reason = reason
         self._decode = _chain(array, name, missing)
-        self._at_once = min(max(self.fetcher.group_bytes // self.chunk_bytes, 1), CHUNKS_AT_ONCE)
+        self._at_once = min(
+            max(max(self.fetcher.held_bytes, MIB) // self.chunk_bytes, 1), CHUNKS_AT_ONCE
+        )
         # The last chunk of an axis is stored at its full size, so these grids are not cropped.
         self._axes = [
             Grid(sizes, -(-length // sizes)) if isinstance(sizes, int) else Grid(sizes)
