@@ -160,4 +160,6 @@ SUITES = {
     "memory": Suite({"large": Race(LARGE, BOUNDED)}),
     "scale": Suite({"billion": Race(BILLION, STARTS)}),
     "tables": Suite(script="tables", environment="arrays"),
+    "flights": Suite(script="flights", environment=None),
+    "preshuffle": Suite(script="preshuffle", environment="stores"),
 }
