@@ -68,7 +68,7 @@ def ensure(name: str, cache: Path) -> Environment:
         print(f"Installing {requirements.name} into {folder}", flush=True)
         if not python.exists():
             subprocess.run([find_python(PYTHON_VERSIONS[name]), "-m", "venv", folder], check=True)
-        install = ["pip", "install", "--quiet", "--no-compile", "-r", str(requirements)]
+        install = ["pip", "install", "--quiet", "-r", str(requirements)]
         subprocess.run([str(python), "-m", *install], check=True)
         shutil.copyfile(requirements, stamp)
     return Environment(str(python))

@@ -30,6 +30,7 @@ TENSORSTORE = Entry(
 LOCAL = {
     "zarrnb": ZARRNB,
     "tensorstore": TENSORSTORE,
+    "tensorstore-plain": Entry("tensorstore_loop.loop", ({"reads": "each"},)),
     "annbatch": Entry("annbatch_loader.loader", ({"pipeline": "zarrs"},)),
     "insitubatch": Entry(
         "insitubatch_loader.loader",
@@ -48,6 +49,7 @@ LOCAL = {
         "zarr_python.random_rows", ({"pipeline": "fused"}, {"pipeline": "batched"}), max_batches=8
     ),
     "limit": Entry("ceilings.limit", ceiling=True, divided_by_cores=True),
+    "limit-on-threads": Entry("ceilings.limit_on_threads", ceiling=True, divided_by_cores=True),
 }
 
 HTTP = {
@@ -160,6 +162,5 @@ SUITES = {
     "memory": Suite({"large": Race(LARGE, BOUNDED)}),
     "scale": Suite({"billion": Race(BILLION, STARTS)}),
     "tables": Suite(script="tables", environment="arrays"),
-    "flights": Suite(script="flights", environment=None),
     "preshuffle": Suite(script="preshuffle", environment="stores"),
 }

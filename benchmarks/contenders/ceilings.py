@@ -3,7 +3,9 @@
 import asyncio
 import math
 import re
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,7 +13,7 @@ import numcodecs
 import numpy as np
 import zarr
 
-from benchmarks.contenders import Epoch, Task
+from benchmarks.contenders import N_CORES, Epoch, Task
 from benchmarks.contenders.windows import count_chunks
 
 CODECS = {"zstd": numcodecs.Zstd(), "blosc-lz4": numcodecs.Blosc()}
@@ -66,6 +68,20 @@ def limit(task: Task) -> Epoch:
             rows_left = workload.n_rows - index * window_rows
             for rows in batches[: math.ceil(rows_left / workload.batch_size)]:
                 yield window.take(rows, axis=0)
+
+    return epoch
+
+
+def limit_on_threads(task: Task) -> Epoch:
+    """The limit's work once on every core at the same time, to show how well the cores scale."""
+    own, *others = (limit(task) for _ in range(N_CORES))
+
+    def epoch(seed: int) -> Iterator[np.ndarray]:
+        with ThreadPoolExecutor(N_CORES) as threads:
+            runs = [threads.submit(deque, other(seed), 0) for other in others]
+            yield from own(seed)
+            for run in runs:
+                run.result()
 
     return epoch
 

@@ -17,7 +17,7 @@ def _panel(name: str, race: dict[str, Any], top: int) -> list[str]:
     for row, entry in enumerate(sorted(race["entries"], key=lambda entry: -speeds.get(entry, 0))):
         y, ours = top + row * ROW_HEIGHT, entry == "zarrnb"
         length = max(1, round(BAR_ROOM * speeds[entry] / fastest)) if entry in speeds else 0
-        fill = {"zarrnb": svg.BLUE, "limit": svg.UNTOUCHED}.get(entry, svg.RULE)
+        fill = {"zarrnb": svg.BLUE, "limit": svg.UNTOUCHED}.get(entry.split("-")[0], svg.RULE)
         figure = units.rate(speeds[entry]) if entry in speeds else "fails"
         parts += [
             svg.text(BAR_LEFT - 8, y + 13, TITLES.get(entry, entry), anchor="end", bold=ours),

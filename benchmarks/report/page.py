@@ -32,6 +32,7 @@ SUITE_PARTS: dict[str, tuple[str, Callable[[dict[str, Any]], str]]] = {
     "memory": ("memory", sections.details),
     "scale": ("scale", sections.starts),
 }
+SCRIPT_PARTS = {"tables": sections.tables, "preshuffle": sections.preshuffles}
 WHOLE_PARTS = {
     "targets": sections.targets,
     "settings": sections.settings,
@@ -47,7 +48,9 @@ def part(name: str, results: dict[str, Any]) -> str:
     if name in SUITE_PARTS and SUITE_PARTS[name][0] in results:
         suite, render = SUITE_PARTS[name]
         return render(results[suite]["races"])
-    if name not in (*WHOLE_PARTS, *SUITE_PARTS, "time-budget"):
+    if name in SCRIPT_PARTS and name in results:
+        return SCRIPT_PARTS[name](results[name]["figures"])
+    if name not in (*WHOLE_PARTS, *SUITE_PARTS, *SCRIPT_PARTS, "time-budget"):
         raise ValueError(f"A page asks for the part {name!r}, which page.py does not define.")
     return "Not measured."
 

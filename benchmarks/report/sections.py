@@ -11,10 +11,12 @@ Results = dict[str, Any]
 
 TITLES = {
     "tensorstore": "TensorStore loop",
+    "tensorstore-plain": "TensorStore loop, plain",
     "grain": "Grain",
     "zarr-windows": "zarr-python, windows",
     "zarr-rows": "zarr-python, random rows",
     "limit": "the limit",
+    "limit-on-threads": "the limit, on real threads",
     "serial": "serial reader",
     "server": "bare requests, no decoding",
     "pytorch": "PyTorch",
@@ -126,6 +128,36 @@ def workloads(races: dict[str, Any]) -> str:
         sizes = [f"{workload[key]:,}" for key in ("batch_size", "window")]
         rows.append([name, shape, chunks, shards, stored["codec"], *sizes])
     return table(["workload", "shape", "chunks", "shards", "codec", "batch", "window"], rows)
+
+
+def tables(figures: dict[str, Any]) -> str:
+    rows = [
+        [
+            title,
+            f"{run['rows']:,}",
+            units.duration(run["seconds"]),
+            f"{run['peak_mb']:,.0f} MB",
+            units.rate(run["rows_per_s"]) if "rows_per_s" in run else "",
+        ]
+        for title, run in [
+            ("zarrnb", figures["zarrnb"]),
+            ("PyTorch Frame", figures["pytorch_frame"]),
+            ("zarrnb", figures["zarrnb_ten_times"]),
+        ]
+    ]
+    return table(["library", "rows", "conversion", "peak memory", "epoch, rows/s"], rows)
+
+
+def preshuffles(figures: dict[str, Any]) -> str:
+    rows = [
+        [
+            name,
+            *(units.duration(run[kind]["seconds"]) for kind in ("preshuffle", "copy")),
+            f"{run['preshuffle']['added_mib']:.0f} MiB",
+        ]
+        for name, run in figures["workloads"].items()
+    ]
+    return table(["data", "`preshuffle`", "plain copy", "peak memory added"], rows)
 
 
 def targets(results: Results) -> str:

@@ -55,7 +55,8 @@ def _local(name: str, entries: Entries, workload: dict) -> Iterator[Verdict]:
     peers = ["annbatch", "insitubatch"]
     yield from _against(entries, peers, f"{name}: ÷ the faster of annbatch and insitubatch", 2.5)
     target = TENSORSTORE_TARGETS[name]
-    yield from _against(entries, ["tensorstore"], f"{name}: ÷ the TensorStore loop", target)
+    for peer, title in [("tensorstore", "tuned"), ("tensorstore-plain", "plain")]:
+        yield from _against(entries, [peer], f"{name}: ÷ the {title} TensorStore loop", target)
     for share in _against(entries, ["limit"], f"{name}: share of the limit", 0.6):
         yield Verdict(share.measure, share.value, share.target, unit="share")
 
@@ -131,6 +132,19 @@ def finishers(race: dict[str, Any]) -> Entries:
     return {name: entry for name, entry in race["entries"].items() if "failure" not in entry}
 
 
+def _scripts(results: dict[str, Any]) -> Iterator[Verdict]:
+    if figures := results.get("tables", {}).get("figures"):
+        ratios = figures["ratios"]
+        peak_mb = max(figures[run]["peak_mb"] for run in ("zarrnb", "zarrnb_ten_times"))
+        yield Verdict("`materialize` ÷ PyTorch Frame", ratios["materialize_speedup"], 15)
+        yield Verdict("`materialize`: peak memory ÷ 600 MB", peak_mb / 600, 1, at_most=True)
+        yield Verdict("an epoch of features ÷ PyTorch Frame", ratios["epoch_speedup"], 3)
+    for name, run in results.get("preshuffle", {}).get("figures", {}).get("workloads", {}).items():
+        title = f"`preshuffle`, {name}"
+        yield Verdict(f"{title}: time ÷ a plain copy's", run["time_ratio"], 3, at_most=True)
+        yield Verdict(f"{title}: peak memory added ÷ `memory`", run["memory_ratio"], 1.25, True)
+
+
 def judge(results: dict[str, Any]) -> list[Verdict]:
     """A verdict for every target that these results measure."""
     return [
@@ -138,4 +152,4 @@ def judge(results: dict[str, Any]) -> list[Verdict]:
         for suite, verdicts in JUDGES.items()
         for name, race in results.get(suite, {}).get("races", {}).items()
         for verdict in verdicts(name, finishers(race), race["workload"])
-    ]
+    ] + list(_scripts(results))
