@@ -133,7 +133,7 @@ class DataLoader:
 
         `n` counts from the start of epoch 0, so a resumed run ends where the first one would have.
         """
-        stop = sys.maxsize if n is None else whole_number("n", n)
+        stop = self._cursor.step + sys.maxsize // 2 if n is None else whole_number("n", n)
         if stop and not len(self):
             raise ValueError("This loader has no batches: the data is empty, or all is dropped.")
         start, used = self._cursor.step, self._cursor.used_epoch

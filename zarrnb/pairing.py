@@ -111,7 +111,8 @@ class ArrayDataset(Dataset):
 # %% ../notebooks/03_pairing.ipynb #6b26e3c5
 def _opened(data: Any) -> Any:
     """`data` in its own structure, with a `Source` for every array."""
-    if isinstance(data, ArrayDataset) and type(data).__getitem__ is ArrayDataset.__getitem__:
+    unchanged = getattr(type(data), "__getitem__", None) is ArrayDataset.__getitem__
+    if unchanged and len(data) == data._arrays.n_rows:  # a subclass may have its own idea of rows
         return data._arrays.tree.build(data._arrays.sources)
     if isinstance(data, Dataset) or is_torch_dataset(data):
         return ItemSource(data)

@@ -13,8 +13,8 @@ from typing import Any, Literal
 import numpy as np
 import zarr
 
-from .internals.ahead import OnError, Place, read_ahead
-from .internals.checks import full_shape
+from .internals.ahead import OnError, Place, read_ahead, stored_places
+from .internals.checks import full_shape, unmasked
 from .internals.opening import Options, open_data
 from .internals.sources import Source
 from .internals.writing import new_array
@@ -43,7 +43,7 @@ def write_array(
         >>> write_array(None, np.zeros((10, 4)), chunks=4).chunks
         (4, 4)
     """
-    return new_array(store, np.asarray(data), chunks, shards, overwrite, options)
+    return new_array(store, unmasked(data), chunks, shards, overwrite, options)
 
 # %% ../notebooks/01_streaming.ipynb #496c9549
 def open_array(
@@ -155,6 +155,5 @@ def stream_chunks(
         [[1, 2], [3]]
     """
     source = open_array(array)
-    return stream_regions(
-        source, source.chunks, concurrency=concurrency, ordered=ordered, on_error=on_error
-    )
+    pieces = read_ahead(source, stored_places(source), concurrency, ordered, on_error)
+    return (Chunk(index, slices, data) for (index, slices), data in pieces)

@@ -84,7 +84,9 @@ class Backend:
         if self.name == "pytorch":
             from zarrnb.internals.torch_backend import through_torch
 
-            return through_torch(feed, self.finisher, steps, self.processes, self.pin_memory)
+            return through_torch(
+                feed, self.finisher, steps, self.processes, self.pin_memory, self.finisher.seed
+            )
         if self.name == "jax":
             from zarrnb.internals.placing import Placer
 

@@ -105,7 +105,10 @@ class FileFetcher(Fetcher):
             return os.open(self.folder + key, _READ_FLAGS)
         except FileNotFoundError:
             # A chunk that was never written is normal. A lost folder or link target is not.
-            if os.path.islink(self.folder + key) or not os.path.isdir(self.folder):
+            nearest = self.folder + key
+            while not os.path.lexists(nearest):
+                nearest = os.path.dirname(nearest)
+            if not (os.path.exists(nearest) and os.path.isdir(self.folder)):
                 raise
             return -1
 

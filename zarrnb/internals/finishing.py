@@ -16,7 +16,7 @@ import numpy as np
 from .batching import Batching
 from .dealing import Dealt, Finished
 from .ranges import Rows
-from .trees import flatten
+from .trees import flatten, refuse_dataclass
 from ..pairing import Arrays
 from ..shuffling import mix, scramble
 
@@ -98,8 +98,14 @@ class Finisher:
 
 def _padded(batch: Any, dealt: Dealt) -> Padded:
     cut = dealt.cut
-    leaves, tree = flatten(batch)
+
+    def is_column(value: Any) -> bool:
+        """A list with one plain value a row, such as their names."""
+        return isinstance(value, list) and len(value) == cut.n_rows and all(map(np.isscalar, value))
+
+    leaves, tree = flatten(batch, is_column)
     for i, leaf in enumerate(leaves):
+        refuse_dataclass(leaf)
         if not np.ndim(leaf):
             continue
         if len(leaf) != cut.n_rows:
@@ -108,5 +114,5 @@ def _padded(batch: Any, dealt: Dealt) -> Padded:
                 f"{cut.n_rows}. With pad=True, a transform or collate_fn must keep one entry a row."
             )
         if len(cut.slots) > cut.n_rows:
-            leaves[i] = leaf[cut.slots]
+            leaves[i] = [leaf[at] for at in cut.slots] if is_column(leaf) else leaf[cut.slots]
     return Padded(tree.build(leaves), cut.mask.copy())

@@ -15,7 +15,7 @@ import numpy as np
 import zarr
 
 from .cf import is_packed, unpacked, with_v2_mask
-from .checks import flag, warn_user
+from .checks import flag, unmasked, warn_user
 from .groups import chosen_arrays, known_names
 from .nodes import Node, find_node, quiet_zarr
 from .paths import adopted_source, source_at
@@ -189,8 +189,19 @@ def open_data(
         options.refuse("a Source, which is already open")
         return data
     options.refuse("an array in memory")
-    if np.ma.is_masked(data):
-        raise ValueError("A batch has no place for a masked array's mask. Pass data.filled(value).")
-    if not (values := np.asarray(data)).shape:
+    if isinstance(getattr(data, "chunks", None), tuple):
+        raise TypeError(
+            f"This {type(data).__name__} is lazy, and would be loaded whole. Write it to Zarr, "
+            "wrap a dask array in xarray.DataArray, or pass np.asarray(data) if it fits in memory."
+        )
+    if not (values := unmasked(data)).shape:
         raise ValueError("A 0-d array has no rows. Give it an axis with reshape(1).")
+    had_integers = hasattr(data, "dtypes") and any(
+        "int" in str(t).lower() for t in np.ravel(data.dtypes)
+    )
+    if had_integers and values.dtype.kind == "f" and (np.abs(values) >= 2**53).any():
+        raise ValueError(
+            f"As one array, this {type(data).__name__} would turn into floats, which cannot hold "
+            "integers past 2**53. Pass a dict of its columns, with any gaps filled."
+        )
     return MemorySource(values)

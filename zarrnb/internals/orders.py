@@ -6,13 +6,13 @@
 __all__ = ['AnyWindow', 'Order', 'StraightWindow', 'ListedWindow', 'growing', 'Shuffled', 'InOrder', 'Exact', 'Sampled']
 
 # %% ../../notebooks/internals/orders.ipynb #ab9581e7
-import copy
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import islice, tee
+from itertools import chain, islice, tee
 from typing import Any, Protocol
+from weakref import WeakSet
 
 import numpy as np
 
@@ -136,6 +136,17 @@ class Exact:
         return rows
 
 # %% ../../notebooks/internals/orders.ipynb #67804c59
+class _Draw:
+    """One pass over a sampler, whose `rest` can be replaced while it is being read."""
+
+    def __init__(self, sampler: Iterable[Any]) -> None:
+        self.rest = iter(sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        while rows := list(islice(self.rest, 256)):
+            yield from rows
+
+
 @dataclass
 class Sampled:
     """The rows that a sampler yields."""
@@ -146,24 +157,34 @@ class Sampled:
     first_rows: int
     most_rows: int
     _held: dict[int, Iterator[Any]] = field(default_factory=dict)
+    _under_way: WeakSet[_Draw] = field(default_factory=WeakSet)
+
+    @property
+    def _is_fixed(self) -> bool:
+        return type(self.sampler) in (list, tuple, range, np.ndarray)
 
     def draw(self, epoch: int) -> Iterator[Any]:
+        if self._is_fixed:
+            return iter(self.sampler)
         if epoch in self._held:
             return self._held.pop(epoch)
+        for earlier in self._under_way:  # a new pass may reshuffle a list that they are reading
+            earlier.rest = iter(list(islice(earlier.rest, self.n_samples + 1)))
         if hasattr(self.sampler, "set_epoch"):
             self.sampler.set_epoch(epoch)
-        return iter(self.sampler)
+        self._under_way.add(draw := _Draw(self.sampler))
+        return iter(draw)
 
     def preview(self, epoch: int) -> "Sampled":
         """An order that shows `epoch` as this one will give it."""
+        if self._is_fixed:
+            return self
         mine, theirs = tee(self.draw(epoch))
         self._held = {epoch: mine}
-        other = copy.copy(self)
-        other._held = {epoch: theirs}
-        return other
+        return replace(self, _held={epoch: theirs})
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_held": {}}
+        return vars(self) | {"_held": {}, "_under_way": WeakSet()}
 
     def windows(self, epoch: int, lane: int, start: int) -> Iterator[AnyWindow]:
         draw = islice(self.draw(epoch), start, None)
@@ -173,8 +194,12 @@ class Sampled:
             yield ListedWindow(a, b, rows.view)
 
     def checked(self, drawn: Iterable[Any], n_wanted: int) -> Rows:
+        drawn = iter(drawn)
+        first = list(islice(drawn, 1))
+        if first and isinstance(first[0], bool | np.bool_):
+            raise TypeError("A sampler yields row numbers, not booleans. For a mask, use Subset.")
         try:
-            rows = np.fromiter(map(operator.index, drawn), np.int64)
+            rows = np.fromiter(map(operator.index, chain(first, drawn)), np.int64)
         except TypeError as error:
             raise TypeError(f"A sampler must yield single row numbers: {error}") from error
         if len(rows) != n_wanted:

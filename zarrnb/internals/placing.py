@@ -15,7 +15,8 @@ import jax
 import jax.experimental
 import numpy as np
 
-from .trees import flatten
+from .checks import unmasked
+from .trees import flatten, refuse_dataclass
 
 # %% ../../notebooks/internals/placing.ipynb #35974686
 @cache
@@ -145,8 +146,9 @@ class Placer:
                 if self.sharding is None or leaf.sharding == for_rank(self.sharding, leaf.ndim):
                     continue
             elif not hasattr(leaf, "__array__"):
+                refuse_dataclass(leaf)
                 continue
-            values = np.asarray(leaf)
+            values = unmasked(leaf)
             if (dtype := jax_type(values.dtype, self.x64)) is None:
                 raise no_such_type(self.name_of(tree, i), values.dtype)
             if self.sharding is not None and values.shape not in self.divisible:

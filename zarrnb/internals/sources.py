@@ -145,6 +145,10 @@ class Source(ABC):
     def grid(self) -> Grid:
         return Grid.regular(len(self), self.chunk_rows)
 
+    def axis_grid(self, axis: int) -> Grid:
+        """The chunk borders along any axis."""
+        return Grid.regular(self.shape[axis], self.chunks[axis])
+
     @property
     def row_bytes(self) -> int:
         return math.prod(self.shape[1:]) * item_bytes(self.dtype)

@@ -22,7 +22,7 @@ from .checks import warn_user
 from .decoding import Bytes
 from .fetching import fetcher_for, read_error
 from .formats import Storage
-from .ranges import Grid, Ranges, Rows, as_ranges
+from .ranges import Ranges, Rows, as_ranges
 from .shards import ShardReader, cached_bytes
 from .sizes import GIB, MIB, format_bytes
 from .sources import Source
@@ -122,10 +122,6 @@ class ZarrSource(Source):
             return 0
         axes = zip(self.shape, self.chunks, shard.chunks_per_axis, strict=True)
         return cached_bytes(shard) * math.prod(-(-size // (chunk * n)) for size, chunk, n in axes)
-
-    def axis_grid(self, axis: int) -> Grid:
-        """The chunk borders along any axis."""
-        return Grid.regular(self.shape[axis], self.chunks[axis])
 
     def stream(self, coords: Rows) -> Generator[tuple[int, Bytes | None], None, None]:
         """Each line of `coords` by number, in any order, with its chunk's bytes or None."""

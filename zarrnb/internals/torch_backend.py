@@ -17,6 +17,7 @@ import numpy as np
 from .dealing import Feed, Finish
 from .orders import Sampled
 from .trees import map_leaves
+from ..shuffling import mix
 
 # %% ../../notebooks/internals/torch_backend.ipynb #668e579f
 def check_torch(pin_memory: bool) -> None:
@@ -86,7 +87,7 @@ def _passes(feed: Feed, steps: range, processes: int) -> Iterator[tuple[Feed, ra
 
 
 def through_torch(
-    feed: Feed, finish: Finish, steps: range, processes: int, pin_memory: bool
+    feed: Feed, finish: Finish, steps: range, processes: int, pin_memory: bool, seed: int
 ) -> Generator[list[Any], None, None]:
     import torch
 
@@ -97,7 +98,8 @@ def through_torch(
             num_workers=processes,
             collate_fn=_as_tensors if pin_memory else _unchanged,
             pin_memory=pin_memory,
-            generator=torch.Generator().manual_seed(own_steps[0]),  # leaves the global one alone
+            # This seeds the workers, and leaves the global generator alone.
+            generator=torch.Generator().manual_seed(mix(seed, own_steps[0], *feed.batching.parts)),
         )
         with warnings.catch_warnings():
             # JAX and Python warn of a fork beside threads. Workers make their own, and use no JAX.

@@ -86,4 +86,7 @@ def new_array(
         unnamed: dict[str, Any] = options | {"name": None}
         _replace_folder(folder, lambda new: zarr.create_array(new, data=data, **unnamed))
         return zarr.open_array(store, path=options.get("name") or "", mode="r+")
+    if existing is not None:  # zarr deletes before it checks the options
+        trial: dict[str, Any] = options | {"storage_options": None}
+        zarr.create_array({}, shape=data.shape, dtype=data.dtype, **trial)
     return zarr.create_array(store, data=data, overwrite=existing is not None, **options)
