@@ -74,7 +74,7 @@ def new_array(
         store = store.root
     local = isinstance(store, str | os.PathLike) and "://" not in str(store)
     folder = Path(store, options.get("name") or "").expanduser().resolve() if local else None
-    store = os.path.expanduser(store) if local else store
+    store = Path(store).expanduser() if local else store  # zarr reads a str's ? and # as a URL's
     existing = _existing(store, options) if folder is None or folder.is_dir() else None
     if isinstance(existing, zarr.Group):
         raise FileExistsError(f"{store} is a Zarr group. Pass name= to write an array inside it.")
