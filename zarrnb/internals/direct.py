@@ -7,6 +7,7 @@ __all__ = ['JOIN_BELOW_BYTES', 'CHUNKS_AT_ONCE', 'Tile', 'tiles_of', 'DirectSour
 
 # %% ../../notebooks/internals/direct.ipynb #64a765cc
 import itertools
+import math
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -62,7 +63,8 @@ class DirectSource(ZarrSource):
     def scratch_bytes(self, n_bands: int) -> int:
         stored = min(n_bands * self.band_bytes, self._at_once * self._chunk_bytes)
         held, shard = self.fetcher.held_bytes, self.storage.shard
-        gaps = min(held, (stored // self._chunk_bytes - 1) * 32 * KIB) if shard else 0
+        shard_bytes = math.prod(shard.chunks_per_axis) * self._chunk_bytes if shard else 0
+        gaps = min(held, shard_bytes, max(stored // self._chunk_bytes - 1, 0) * 32 * KIB)
         stored = 2 * stored if self._joins else min(stored, held + self._chunk_bytes)
         return stored + gaps + (2 * shard.index_bytes if shard else 0) + self._chunk_bytes
 
