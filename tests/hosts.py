@@ -1,5 +1,6 @@
 """Run a test's function on several JAX hosts: real processes, with real collectives on loopback."""
 
+import faulthandler
 import inspect
 import json
 import os
@@ -75,6 +76,7 @@ def whole(tree):
 def _be_a_host(job, index):
     import jax
 
+    faulthandler.dump_traceback_later(200)  # shows where a host hangs
     module, name, arguments, address, n_hosts, folder = json.loads(job)
     jax.distributed.initialize(
         address,

@@ -17,7 +17,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
 from zarr.core.sync import sync
@@ -28,6 +28,7 @@ IDLE_S = 0.5  # a thread with nothing to do ends after this long
 JOIN_S = 1.0  # how long closing waits for code that cannot be interrupted
 REMOTE_THREADS = 32
 _this_thread = threading.local()
+_cancelled_in: set[int] = set()  # processes that have cancelled a request
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
 
@@ -161,6 +162,7 @@ class Pool:
         self.closed = True
         for request in self.requests.copy():
             request.cancel()
+            _cancelled_in.add(self._pid)
         with self._lock:
             threads = self._threads - {threading.current_thread()}
             self._urgent.clear()
@@ -175,6 +177,16 @@ class Pool:
 def _close_pools() -> None:
     for pool in list(_pools):
         pool.close()
+    if os.getpid() in _cancelled_in:  # zarr is about to stop its loop
+        with suppress(RuntimeError, TimeoutError):
+            sync(_cancellations(), timeout=JOIN_S)
+
+
+async def _cancellations() -> None:
+    """Wait until cancelled requests have unwound, or asyncio will complain of them at exit."""
+    await asyncio.sleep(0.01)
+    while any(task.cancelling() for task in asyncio.all_tasks()):
+        await asyncio.sleep(0.01)
 
 # %% ../../notebooks/internals/workers.ipynb #e3463b6d
 class PerProcess(Generic[T]):
