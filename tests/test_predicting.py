@@ -103,7 +103,9 @@ def test_only_an_array_is_replaced_and_only_when_asked(tmp_path):
     loader = DataLoader(tmp_path / "array", batch_size=2)
     with pytest.raises(FileExistsError, match="overwrite=True"):
         predict(times, 2, loader, store=tmp_path / "array")
-    for name in ("group", "notes", "notes/todo.txt"):
+    write_array(tmp_path / "mixed", np.arange(6), chunks=2)
+    (tmp_path / "mixed" / "todo.txt").touch()
+    for name in ("group", "notes", "notes/todo.txt", "mixed"):
         with pytest.raises(FileExistsError, match="not a Zarr array"):
             predict(times, 2, loader, store=tmp_path / name, overwrite=True)
     assert (tmp_path / "notes" / "todo.txt").read_text() == "keep"

@@ -4,10 +4,11 @@ import jax
 import numpy as np
 import optax
 import pytest
+import zarr
 from hosts import on_hosts, split_over, whole
 from models import assert_close, fit, losses, mlp_loss, mlp_model, mlp_params, regression
 
-from zarrnb import DataLoader, evaluate, load_params, predict
+from zarrnb import DataLoader, evaluate, load_params, predict, write_array
 
 X, Y = regression()
 
@@ -37,22 +38,42 @@ def observe(folder):
     loader = loader_of(split_over())
     loaded = load_params(f"{folder}/run")
 
-    def to_store():
-        return predict(mlp_model, loaded, loader, store=f"{folder}/out.zarr")[:].tolist()
+    if me == 1:
+        load_params(f"{folder}/run")  # which waits for no other host
 
+    def predicted(store, loader=loader):
+        return predict(mlp_model, loaded, loader, store=store)[:].tolist()
+
+    def trained(params=loaded, **options):
+        return train(params, loader_of(rows), **options)
+
+    # Unpadded, the last batch has a shape of its own, and compiles in the middle of the writing.
+    ragged = DataLoader((X, Y), batch_size=8, sharding=split_over(spec=()))
+    taken = write_array(zarr.storage.MemoryStore(), Y, chunks=4).store
+    faults = {
+        "store taken": lambda: predicted(f"{folder}/out.zarr"),
+        "store taken, found late": lambda: predicted(taken),
+        "store on one host": lambda: predicted([f"{folder}/a.zarr", None][me]),
+        "parameters": lambda: trained(jax.tree.map(lambda leaf: leaf + me, loaded)),
+        "shapes": lambda: evaluate(mlp_loss, np.zeros((1, 0) if me else 0), loader),
+        "epochs": lambda: trained(epochs=1 + me),
+        "a bad argument": lambda: trained(epochs=me),
+        "saving": lambda: trained(checkpoint=[None, f"{folder}/b"][me]),
+        "folder taken": lambda: trained(checkpoint=folder),
+        "a folder each": lambda: trained(checkpoint=f"{folder}/host-{me}"),
+        "saving alone": lambda: train(loaded, loader_of(), checkpoint=f"{folder}/c"),
+    }
     return {
         "params": whole(fitted.params),
         "history": losses(fitted),
+        "predictions": [
+            predict(mlp_model, fitted.params, loader_of(rows)).tolist(),
+            predicted(f"{folder}/out.zarr"),
+            predicted(f"{folder}/ragged.zarr", ragged),
+        ],
+        "faults": {name: error_of(fault) for name, fault in faults.items()},
         "mean": evaluate(mlp_loss, fitted.params, loader),
-        "predictions": [predict(mlp_model, fitted.params, loader_of(rows)).tolist(), to_store()],
-        "store taken": error_of(to_store),
-        "epochs": error_of(lambda: train(loaded, loader_of(rows), epochs=1 + me)),
-        "saving": error_of(
-            lambda: train(loaded, loader_of(rows), checkpoint=[None, f"{folder}/b"][me])
-        ),
-        "folder": error_of(
-            lambda: train(loaded, loader_of(rows), checkpoint=[f"{folder}/c", folder][me])
-        ),
+        "gaps": evaluate(lambda w, batch: w[1] + 0 * batch[1], np.array([np.nan, 2]), loader),
     }
 
 
@@ -67,17 +88,25 @@ def test_every_host_gets_what_one_device_does(hosts):
         params = jax.tree.map(np.array, host["params"], is_leaf=lambda x: isinstance(x, list))
         assert_close([params, host["history"]], [alone.params, losses(alone)])
         assert_close(host["mean"], alone.history[-1]["val_loss"])
-        assert_close(np.array(host["predictions"]), np.tile(mlp_model(alone.params, (X,)), (2, 1)))
+        assert_close(np.array(host["predictions"]), np.tile(mlp_model(alone.params, (X,)), (3, 1)))
+        assert host["gaps"] == 2
 
 
 @pytest.mark.parametrize(
     ("case", "complaint"),
     [
         ("store taken", "already holds an array"),
+        ("store taken, found late", "already holds an array"),
+        ("store on one host", "with store on host 0 but predict() without store on host 1"),
+        ("parameters", "the hash of the parameters"),
+        ("shapes", "the hash of the parameters"),
         ("epochs", "The hosts disagree"),
+        ("a bad argument", "epochs must be"),
         ("saving", "checkpoint is absent on host 0"),
-        ("folder", "Name a new folder"),
+        ("folder taken", "Name a new folder"),
+        ("a folder each", "not the folder that host 0 saves in"),
+        ("saving alone", "sharding spans them all"),
     ],
 )
 def test_a_fault_on_one_host_stops_both(hosts, case, complaint):
-    assert all(complaint in host[case] for host in hosts)
+    assert all(complaint in host["faults"][case] for host in hosts)

@@ -226,5 +226,5 @@ def predict(
         with closing(paced(step, batches)) as steps:
             parts = (real_rows(*results) for results, _ in steps)
             if store is None:
-                return join(parts)
+                return join(parts, home)
             return write_rows(parts, store, overwrite, home)

@@ -56,14 +56,14 @@ def _claim(folder: Any) -> None:
     (folder / MARKER).touch()
 
 
-def _read_run(step_folder: Any) -> dict[str, Any]:
-    run = _orbax().JsonCheckpointHandler().restore(step_folder / "run")
-    if run.get("version") != VERSION:
+def _read_record(step_folder: Any) -> dict[str, Any]:
+    record = _orbax().JsonCheckpointHandler().restore(step_folder / "run")
+    if record.get("version") != VERSION:
         raise ValueError(
-            f"{step_folder} has format version {run.get('version')!r}, and this zarrnb reads "
+            f"{step_folder} has format version {record.get('version')!r}, and this zarrnb reads "
             f"version {VERSION}. Upgrade zarrnb."
         )
-    return run
+    return record
 
 
 def _newest(folder: Any) -> Any:
@@ -86,7 +86,9 @@ def _outline(tree: Any) -> Any:
         return {"dict": [[key, _outline(tree[key])] for key in sorted(tree)]}
     if type(tree) in (list, tuple):
         return {type(tree).__name__: [_outline(child) for child in tree]}
-    return None if tree is None else "array" if isinstance(tree, jax.Array) else "other"
+    if tree is None:
+        return None
+    return "array" if isinstance(tree, jax.Array) else "other"
 
 
 def _fill(outline: Any, leaves: Iterator[Any]) -> Any:
@@ -95,8 +97,10 @@ def _fill(outline: Any, leaves: Iterator[Any]) -> Any:
             "These parameters hold classes other than dict, list and tuple. "
             "Pass like=, parameters of the same structure, such as a newly made model's."
         )
-    if not isinstance(outline, dict):
-        return outline and next(leaves)
+    if outline is None:
+        return None
+    if outline == "array":
+        return next(leaves)
     [(kind, children)] = outline.items()
     if kind == "dict":
         return {key: _fill(child, leaves) for key, child in children}
@@ -109,18 +113,19 @@ def _check_alike(part: str, saved: list[Any], tree: Any, where: Any) -> None:
     start = 0 if part == "params" else 1
     differences = [(a, b) for a, b in zip(saved, own, strict=False) if a[start:] != b[start:]]
     if differences or len(saved) != len(own):
-        shown = [f"{p!r} as {dtype}{shape}" for p, shape, dtype in next(iter(differences), ())]
-        theirs, ours = shown or (f"{len(saved)} arrays", len(own))
+        theirs, ours = f"{len(saved)} arrays", str(len(own))
+        if differences:
+            theirs, ours = (f"{p!r} as {dtype}{shape}" for p, shape, dtype in differences[0])
         raise ValueError(
             f"{where} is from another {'model' if part == 'params' else 'optimiser'}: its {part} "
             f"has {theirs}, and yours has {ours}. To start again, name a new folder."
         )
 
 
-def _read_arrays(step_folder: Any, run: Any, part: str, split: dict[str, Any]) -> list[Any]:
+def _read_arrays(step_folder: Any, record: Any, part: str, split: dict[str, Any]) -> list[Any]:
     """The arrays of `part`, on the host unless `split` gives them a sharding."""
     ocp = _orbax()
-    described = {f"{part}_{i}": description for i, description in enumerate(run["arrays"][part])}
+    described = {f"{part}_{i}": description for i, description in enumerate(record["arrays"][part])}
     wanted = {
         name: ocp.ArrayRestoreArgs(sharding=split[name])
         if name in split
@@ -154,17 +159,30 @@ class Checkpoints:
     def __init__(self, path: Any, loader: Any) -> None:
         if not isinstance(loader, DataLoader):
             raise TypeError("checkpoint needs a DataLoader, whose place in the data can be saved.")
+        if loader._settings.n_hosts != jax.process_count():
+            raise ValueError(
+                f"Orbax saves on all {jax.process_count()} hosts together, so checkpoint needs a "
+                "loader whose sharding spans them all."
+            )
         self.folder, self.loader = _folder(path), loader
-        _claim(self.folder)
-        self.newest = _newest(self.folder)
-        self.run: Any = self.newest and _read_run(self.newest)
+        self.newest: Any = None  # the folder of the step to go on from
+        self.record: Any = None  # and the JSON in it
         self.manager: Any = None
+        if jax.process_index() == 0:
+            _claim(self.folder)
 
     def resume(self, epochs: int) -> Log:
-        """The record of the saved run, or an empty one."""
-        if not self.run:
+        """The log of the saved run, or an empty one. Host 0 must have made its `Checkpoints`."""
+        if not (self.folder / MARKER).exists():
+            raise FileNotFoundError(
+                f"{self.folder} is not the folder that host 0 saves in. All hosts need the same "
+                "one, in a bucket or on a shared disk."
+            )
+        self.newest = _newest(self.folder)
+        if self.newest is None:
             return Log()
-        log = Log(**self.run["log"])
+        self.record = _read_record(self.newest)
+        log = Log(**self.record["log"])
         if len(log.history) + (log.n_rows > 0) > epochs:
             raise ValueError(
                 f"{self.newest} is already past epochs={epochs}, which counts the whole run. "
@@ -174,14 +192,14 @@ class Checkpoints:
 
     def restore(self, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         """The saved parameters, optimiser state and key, or else `carry`."""
-        if not self.run:
+        if not self.record:
             return carry
         restored = []
         for part, tree in zip(PARTS, carry, strict=True):
-            _check_alike(part, self.run["arrays"][part], tree, self.newest)
+            _check_alike(part, self.record["arrays"][part], tree, self.newest)
             leaves = _leaves(part, tree)
             split = {name: a.sharding for name, _, a in leaves if not a.is_fully_replicated}
-            restored.append(_shaped_like(tree, _read_arrays(self.newest, self.run, part, split)))
+            restored.append(_shaped_like(tree, _read_arrays(self.newest, self.record, part, split)))
         return tuple(restored)
 
     def save(self, carry: tuple[Any, ...], log: Log) -> None:
@@ -200,11 +218,11 @@ class Checkpoints:
             }
             if arrays:  # Orbax refuses what is empty
                 items[part] = ocp.args.PyTreeSave(arrays)
-        run = {
+        record = {
             "version": VERSION, "loader": self.loader.state_dict(), "log": asdict(log),
             "arrays": described, "outline": _outline(carry[0]),
         }  # fmt: skip
-        args = ocp.args.Composite(run=ocp.args.JsonSave(run), **items)
+        args = ocp.args.Composite(run=ocp.args.JsonSave(record), **items)
         if not self.manager.save(log.steps, args=args):
             raise OSError(f"Step {log.steps} was not saved. Is another run using {self.folder}?")
 
@@ -235,8 +253,8 @@ def load_params(checkpoint: str | os.PathLike[str], *, like: Any = None) -> Any:
     folder = _folder(checkpoint)
     if not (folder.is_dir() and (folder / MARKER).exists() and (newest := _newest(folder))):
         raise FileNotFoundError(f"{folder} holds no checkpoint. Name the folder given to fit.")
-    run = _read_run(newest)
+    record = _read_record(newest)
     if like is None:
-        return _fill(run["outline"], iter(_read_arrays(newest, run, "params", {})))
-    _check_alike("params", run["arrays"]["params"], like, newest)
-    return _shaped_like(like, _read_arrays(newest, run, "params", {}))
+        return _fill(record["outline"], iter(_read_arrays(newest, record, "params", {})))
+    _check_alike("params", record["arrays"]["params"], like, newest)
+    return _shaped_like(like, _read_arrays(newest, record, "params", {}))

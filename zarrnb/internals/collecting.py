@@ -10,9 +10,8 @@ import math
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import chain
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,9 @@ import jax
 import numpy as np
 import zarr
 
-from .agreement import hosts_of, meet
+from .agreement import agree_to, hosts_of, together
 from .sizes import MIB
-from .writing import _replace_folder
+from .writing import _is_array_file, _replace_folder
 from ..streaming import write_array
 
 # %% ../../notebooks/internals/collecting.ipynb #63a85fd1
@@ -30,7 +29,9 @@ def real_rows(results: Any, mask: np.ndarray | None) -> Any:
     return results if mask is None else jax.tree.map(lambda leaf: leaf[mask.astype(bool)], results)
 
 
-def join(parts: Iterator[Any]) -> Any:
+def join(parts: Iterator[Any], home: Any = None) -> Any:
+    """`parts` end to end. They are made on the devices of `home`."""
+    agree_to(home, "predict() without store")
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 # %% ../../notebooks/internals/collecting.ipynb #bda5994a
@@ -46,19 +47,30 @@ def _storable(part: Any) -> np.ndarray:
     return part.astype(np.float32) if small_float else part
 
 
-def _stream(parts: Iterator[Any], store: Any, overwrite: bool = False) -> None:
-    first = _storable(next(parts))
-    chunk_rows = max(CHUNK_BYTES // max(math.prod(first.shape[1:]) * first.itemsize, 1), 1)
-    array = write_array(store, first[:0], chunks=chunk_rows, overwrite=overwrite)
-    held, n_held = [], 0
-    for part in chain([first], map(_storable, parts)):
-        held.append(part)
-        n_held += len(part)
-        if n_held >= chunk_rows:
-            rows, n_held = np.concatenate(held), n_held % chunk_rows
-            array.append(rows[: len(rows) - n_held])
-            held = [rows[len(rows) - n_held :]]
-    array.append(np.concatenate(held))
+class _Growing:
+    """An array that is made when its first rows come."""
+
+    def __init__(self, store: Any, overwrite: bool) -> None:
+        self.store, self.overwrite = store, overwrite
+        self.array: Any = None
+        self.held: list[np.ndarray] = []
+        self.n_held = 0
+
+    def add(self, part: Any) -> None:
+        part = _storable(part)
+        if self.array is None:
+            row_bytes = max(math.prod(part.shape[1:]) * part.itemsize, 1)
+            n_rows = max(CHUNK_BYTES // row_bytes, 1)
+            self.array = write_array(self.store, part[:0], chunks=n_rows, overwrite=self.overwrite)
+        self.held.append(part)
+        self.n_held += len(part)
+        if self.n_held >= (chunk_rows := self.array.chunks[0]):
+            self.write(self.n_held - self.n_held % chunk_rows)
+
+    def write(self, n_rows: int) -> None:
+        rows = np.concatenate(self.held)
+        self.array.append(rows[:n_rows])
+        self.held, self.n_held = [rows[n_rows:]], len(rows) - n_rows
 
 # %% ../../notebooks/internals/collecting.ipynb #2886798f
 def _local(store: Any) -> Path | None:
@@ -69,43 +81,63 @@ def _local(store: Any) -> Path | None:
     return None
 
 
-def _write(parts: Iterator[Any], store: Any, overwrite: bool) -> None:
-    if (folder := _local(store)) is None:
-        return _stream(parts, store, overwrite)
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
-        existing = None
-        with suppress(FileNotFoundError, NotADirectoryError, FileExistsError):
-            existing = zarr.open(folder, mode="r")
-        if not isinstance(existing, zarr.Array):
-            raise FileExistsError(f"{folder} exists and is not a Zarr array. Choose another path.")
-        if not overwrite:
-            raise FileExistsError(
-                f"{folder} already holds an array. Pass overwrite=True to replace it."
-            )
-        return _replace_folder(folder, lambda new: _stream(parts, new))
+def _check_free(folder: Path, overwrite: bool) -> None:
+    if not (folder.is_file() or (folder.is_dir() and any(folder.iterdir()))):
+        return
+    existing = None
+    with suppress(FileNotFoundError, NotADirectoryError, FileExistsError):
+        existing = zarr.open(folder, mode="r")
+    if not isinstance(existing, zarr.Array) or not all(map(_is_array_file, folder.iterdir())):
+        raise FileExistsError(
+            f"{folder} is not a Zarr array, or holds other files too. Choose another path."
+        )
+    if not overwrite:
+        raise FileExistsError(
+            f"{folder} already holds an array. Pass overwrite=True to replace it."
+        )
+
+
+@contextmanager
+def _staged(folder: Path, overwrite: bool) -> Iterator[Path]:
+    """A path to fill, which becomes `folder` unless the block raises."""
+    _check_free(folder, overwrite)
     new = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
     try:
-        _stream(parts, new)
-        if folder.is_dir():
-            folder.rmdir()
-        new.rename(folder)
+        yield new
+        _check_free(folder, overwrite)  # the block may have taken hours
+        folder.mkdir(exist_ok=True)
+        _replace_folder(folder, new.rename)
     finally:
         shutil.rmtree(new, ignore_errors=True)
+
+
+@contextmanager
+def _writing(store: Any, overwrite: bool) -> Iterator[Callable[[Any], None]]:
+    """A function that adds rows to the array at `store`."""
+    folder = _local(store)
+    with nullcontext(store) if folder is None else _staged(folder, overwrite) as where:
+        array = _Growing(where, overwrite)
+        yield array.add
+        array.write(array.n_held)
 
 # %% ../../notebooks/internals/collecting.ipynb #3a4c25e7
 def write_rows(parts: Iterator[Any], store: Any, overwrite: bool, home: Any = None) -> zarr.Array:
     """Write `parts` end to end. They are made on the devices of `home`."""
-    if hosts := hosts_of(home):
-        failure = None
-        if jax.process_index() == hosts[0]:
+    hosts, add, failure = hosts_of(home), None, None
+    with ExitStack() as writing:
+        with together(home, "predict() with store"):
+            if not hosts or jax.process_index() == hosts[0]:
+                add = writing.enter_context(_writing(store, overwrite))
+        for part in parts:
             try:
-                _write(parts, store, overwrite)
+                if add and not failure:
+                    add(part)
             except Exception as error:
+                if not hosts:
+                    raise
                 failure = error
-        for _ in parts:
-            pass
-        if found := meet(hosts, {"error": str(failure)} if failure else {}):
-            raise failure or OSError(found)
-    else:
-        _write(parts, store, overwrite)
+        with together(home, "the end of predict()"):
+            if failure:
+                raise failure
+            writing.close()
     return zarr.open_array(_local(store) or store, mode="r")

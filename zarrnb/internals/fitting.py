@@ -15,7 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .agreement import hosts_of, meet, telling_hosts
+from .agreement import agree_to, telling_hosts, together
 from .checkpoints import Checkpoints
 from .checks import flag, seed_number, whole_number
 from .history import Fitted, Log
@@ -37,16 +37,21 @@ class Run(ExitStack):
 
     def __init__(self, loader: Any, epochs: int, checkpoint: Any, every: int | None) -> None:
         super().__init__()
-        self.loader, self.epochs = loader, whole_number("epochs", epochs, 1)
-        self.every = every if every is None else whole_number("checkpoint_every", every, 1)
-        check_loader("loader", loader, self.epochs)
-        if every is not None and checkpoint is None:
-            raise ValueError("checkpoint_every needs checkpoint, the folder to save in.")
-        with telling_hosts(loader._settings.sharding if isinstance(loader, DataLoader) else None):
+        self.loader = loader
+        sharding = loader._settings.sharding if isinstance(loader, DataLoader) else None
+        with together(sharding, "fit()") as note:
+            self.epochs = whole_number("epochs", epochs, 1)
+            self.every = every if every is None else whole_number("checkpoint_every", every, 1)
+            check_loader("loader", loader, self.epochs)
+            if every is not None and checkpoint is None:
+                raise ValueError("checkpoint_every needs checkpoint, the folder to save in.")
             self.saves = None if checkpoint is None else Checkpoints(checkpoint, loader)
+            note["checkpoint"] = "given" if self.saves else "absent"
+            note["checkpoint_every"] = self.every
+        with telling_hosts(sharding):
             self.log = self.saves.resume(self.epochs) if self.saves else Log()
-        if self.saves and self.saves.run:
-            loader.load_state_dict(self.saves.run["loader"])
+        if self.saves and self.saves.record:
+            loader.load_state_dict(self.saves.record["loader"])
 
     def begin(self, params: Any, optimizer: Any, opt_state: Any, seed: Any, progress: bool) -> None:
         """Take the first batch, and put the carry on the same devices."""
@@ -60,7 +65,8 @@ class Run(ExitStack):
             closing(stretches(self.loader, n_epochs, done, self.every))
         )
         self.home = home_of(self._first_batch(), params)
-        self._agree({"the number of steps": n_steps, "the random key": key.tolist()})
+        note = {"the saved step": done, "the number of steps": n_steps, "the random key": str(key)}
+        agree_to(self.home, "fit()", note)
         params = place(params, self.home, copy=True)
         opt_state = optimizer.init(params) if opt_state is None else opt_state
         self.carry = (params, *place((opt_state, key), self.home, copy=True))
@@ -68,13 +74,6 @@ class Run(ExitStack):
             self.enter_context(closing(self.saves))
             self.carry = place(self.saves.restore(self.carry), self.home)
         self.bar = self.enter_context(progress_bar(shown, n_steps and done + n_steps, done))
-
-    def _agree(self, note: dict[str, Any]) -> None:
-        """Hosts that would take different steps, or save at different ones, wait for ever."""
-        note = {"the call": "fit()", **note, "checkpoint_every": self.every}
-        note["checkpoint"] = "given" if self.saves else "absent"
-        if (hosts := hosts_of(self.home)) and (found := meet(hosts, note)):
-            raise ValueError(found)
 
     def _first_batch(self) -> Any:
         start = perf_counter()

@@ -6,6 +6,7 @@
 __all__ = ['everywhere', 'home_of', 'is_key', 'place', 'jit_at']
 
 # %% ../../notebooks/internals/spreading.ipynb #decca847
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec, Sharding
+
+from .agreement import agree_to, hosts_of
 
 # %% ../../notebooks/internals/spreading.ipynb #ff6db92b
 def everywhere(sharding: Sharding) -> Sharding:
@@ -33,20 +36,41 @@ def home_of(batch: Any, params: Any) -> Sharding | None:
     found = _committed(batch) or held
     return everywhere(max(found, key=lambda s: s.num_devices)) if found else None
 
-
+# %% ../../notebooks/internals/spreading.ipynb #41fcfa08
 def is_key(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
+def _hash_of(tree: Any) -> str:
+    """Of the shapes and types, and of the values that this host holds apart from the others."""
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree):
+        leaf = jax.random.key_data(leaf) if is_key(leaf) else leaf
+        digest.update(f"{np.shape(leaf)} {jnp.result_type(leaf)}".encode())
+        if not isinstance(leaf, jax.Array) or leaf.is_fully_addressable:
+            digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _from_host(leaf: Any, sharding: Sharding | None) -> jax.Array:
+    values = np.array(leaf)
+    if sharding is None or sharding.is_fully_addressable:
+        return jax.device_put(values, sharding)
+    return jax.make_array_from_callback(values.shape, sharding, values.__getitem__)
+
+
 def place(tree: Any, home: Sharding | None, *, copy: bool = False) -> Any:
     """`tree` at `home`. An array that is already split over a mesh like it stays split."""
+    if hosts_of(home):
+        note = {"the hash of the parameters or optimiser state": _hash_of(tree)}
+        agree_to(home, "placing parameters", note)
 
     def put(leaf: Any) -> jax.Array:
         if is_key(leaf):
             data = put(jax.random.key_data(leaf))
             return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
         if not isinstance(leaf, jax.Array):
-            return jax.device_put(np.array(leaf), home)
+            return _from_host(leaf, home)
         own, wanted = leaf.sharding, home
         if isinstance(own, NamedSharding) and isinstance(home, NamedSharding):
             alike = own.mesh.shape == home.mesh.shape and own.device_set == home.device_set
@@ -57,7 +81,7 @@ def place(tree: Any, home: Sharding | None, *, copy: bool = False) -> Any:
         if (own if leaf.committed else None) == wanted:
             return jnp.array(leaf, leaf.dtype) if copy else leaf
         if wanted is None or own.device_set != wanted.device_set:
-            return jax.device_put(np.array(leaf), wanted)
+            return _from_host(leaf, wanted)
         return jnp.array(jax.device_put(leaf, wanted), leaf.dtype)
 
     return jax.tree.map(put, tree)
