@@ -15,7 +15,18 @@ import zarr
 from arrays import counted
 from checkout import run
 
-from zarrnb import DataLoader, Dataset, Report, TimeWindows, advise, materialize, write_array
+from zarrnb import (
+    DataLoader,
+    Dataset,
+    Report,
+    Subset,
+    TimeWindows,
+    advise,
+    concat,
+    materialize,
+    preshuffle,
+    write_array,
+)
 from zarrnb.internals.cli import main
 from zarrnb.internals.counting import CountingStore
 
@@ -100,6 +111,39 @@ def test_many_small_requests_to_a_remote_store():
     assert "many and small" in str(report)
     assert "chunk_rows=4096" in report.code
     assert advise(zarr.create_array("local.zarr", **shapes), batch_size=64).action == "keep"
+
+
+def empty(n_rows, chunks, **options):
+    return zarr.create_array({}, shape=(n_rows, 256), chunks=chunks, dtype="f4", **options)
+
+
+def words(report):
+    return " ".join(str(report).split())
+
+
+@pytest.mark.parametrize("memory", ["16MiB", "64MiB"])
+def test_time_windows_in_a_full_set_of_blocks_need_no_copy(memory):
+    report = advise(TimeWindows(empty(10**6, (8, 256)), 12), batch_size=128, memory=memory)
+    assert 48 < report.window < 64
+    assert report.action == "keep"
+
+
+def test_a_few_large_chunks_among_many_small_ones_mix_poorly():
+    data = concat([empty(2**19, (1024, 256)), empty(2**19, (8, 256))])
+    report = advise(data, batch_size=128, memory="256MiB")
+    assert report.window > 64
+    assert "poorly mixed" in words(report)
+    assert "in chunks of 1,024 x 256 (1MiB) or 8 x 256 (8KiB);" in words(report)
+
+
+def test_a_view_reports_the_chunks_that_are_stored():
+    view = Subset(empty(4096, (64, 256), shards=(1024, 256)), slice(0, None, 7))
+    assert "in chunks of 64 x 256 (64KiB), 16 to a shard" in words(advise(view, batch_size=8))
+
+
+def test_chunks_that_run_along_the_rows_are_named_as_the_cause():
+    report = advise(empty(2**20, (2**20, 4)), batch_size=8)
+    assert "1,048,576 at a time, in 1GiB: a copy with fewer rows to a chunk" in words(report)
 
 
 def test_time_windows_can_be_preshuffled_as_advised():
@@ -218,6 +262,12 @@ def test_inspect_prints_what_advise_finds():
     command = "import sys; from zarrnb.internals.cli import main; sys.exit(main())"
     done = run(sys.executable, "-c", command, "inspect", group_at("a.zarr"), *options, cwd=".")
     assert done.stdout.strip() == str(advise("a.zarr", batch_size=64, memory="8MiB", labels="y"))
+
+
+def test_inspect_a_shuffled_pair_with_labels_by_position(capsys):
+    preshuffle((X[:, :2], Y), "pair.zarr")
+    assert main(["inspect", "pair.zarr", "--labels", "1"]) == 0
+    assert "Not stored sorted" in capsys.readouterr().out
 
 
 def test_inspect_a_lone_array_with_labels_beside_it(capsys):

@@ -39,7 +39,7 @@ def test_lessons_refuses_a_file(tmp_path, capsys):
     assert (tmp_path / "notes").read_text() == "mine"
 
 
-@pytest.mark.parametrize("argv", [[], ["lessons"], ["unknown"]])
+@pytest.mark.parametrize("argv", [[], ["lessons"], ["unknown"], ["inspect", "a", "--batch", "8"]])
 def test_a_wrong_call_shows_the_usage(argv, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(argv)

@@ -103,12 +103,15 @@ def inspect_store(
 ) -> Report:
     """What `zarrnb inspect` prints."""
     options = Options(storage_options or None)
-    data, source = open_data(location, options, names, "group" if names else None), None
+    data: Any = open_data(location, options, names, "group" if names else None)
+    source: Any = None
     if labels is not None and isinstance(data, dict):
         source = data[labels] if labels in data else open_data(location, options, [labels])
+    elif labels is not None and isinstance(data, tuple | list):  # a shuffled copy of a pair
+        source = int(labels) if labels.isdecimal() else labels
     elif labels is not None:
         source = open_data(labels, options if "://" in labels else Options(), want="array")
-    opener = "open_group" if isinstance(data, dict) else "open_array"
+    opener = "open_array" if isinstance(data, Source) else "open_group"
     return _report(
         data, Origin(location, opener, names, storage_options), batch_size, memory, source
     )

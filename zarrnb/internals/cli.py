@@ -12,6 +12,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -95,9 +96,9 @@ def _storage_option(text: str) -> tuple[str, Any]:
         raise argparse.ArgumentTypeError("write it as KEY=VALUE")  # and do not echo a secret
     if value.lower() in ("true", "false"):
         return key, value.lower() == "true"
-    return key, float(value) if key.endswith("timeout") and value.replace(
-        ".", "", 1
-    ).isdigit() else value
+    if key.endswith("timeout") and value.replace(".", "", 1).isdecimal():
+        return key, float(value)
+    return key, value
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
@@ -122,9 +123,13 @@ def _inspect(arguments: argparse.Namespace) -> None:
 
 # %% ../../notebooks/internals/cli.ipynb #29f64a61
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="zarrnb", description="Feed JAX from Zarr.")
+    # An abbreviated flag would stop working as soon as another flag began in the same way.
+    strict: Any = partial(argparse.ArgumentParser, allow_abbrev=False)
+    parser: argparse.ArgumentParser = strict(prog="zarrnb", description="Feed JAX from Zarr.")
     parser.add_argument("--version", action="version", version=f"zarrnb {zarrnb.__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(
+        title="commands", metavar="COMMAND", required=True, parser_class=strict
+    )
 
     demo = commands.add_parser("demo", help="train on digits streamed from a Zarr store")
     demo.set_defaults(run=_demo)

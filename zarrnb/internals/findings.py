@@ -11,10 +11,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from . import svg
+from .copy_places import origins
 from .layout import leader
 from .remedies import Remedy, Trial, holding_all
 from .sizes import format_bytes
 from .sources import Source, stored_of
+from .stored import ZarrSource
 from .terminal import printable
 from .traffic import Traffic, total
 from .worth import Likeness
@@ -58,15 +60,21 @@ def _requests(traffic: Traffic) -> str:
     return f"{'' if traffic.exact else 'about '}{svg.count(traffic.requests, 'request')}"
 
 
+def _chunks(array: Source) -> str:
+    text = f"{_by(array.chunks)} ({format_bytes(array.chunk_bytes)})"
+    if isinstance(array, ZarrSource) and (shard := array.storage.shard):
+        text += f", {math.prod(shard.chunks_per_axis):,} to a shard"
+    return text
+
+
 def _array(source: Source, traffic: Traffic, kept: bool) -> str:
     if source.holds_items:
         return "rows from its own __getitem__, whose reads cannot be foreseen"
-    what, stored = f"{_by(source.shape)} of {source.dtype}", stored_of(source)
+    what = f"{_by(source.shape)} of {source.dtype}"
     if source.random_access:
         return f"{what}, in memory"
-    what += f", in chunks of {_by(stored.chunks)} ({format_bytes(stored.chunk_bytes)})"
-    if shard := getattr(getattr(getattr(stored, "raw", stored), "storage", None), "shard", None):
-        what += f", {math.prod(shard.chunks_per_axis):,} to a shard"
+    layouts = list(dict.fromkeys(_chunks(it) for it in origins(source) if not it.random_access))
+    what += f", in chunks of {' or '.join(layouts[:3])}{' or others' * (len(layouts) > 3)}"
     why = f", as {source.read_reason}" if source.read_path == "general" else ""
     return f"{what}; {source.read_path} path{why}; {_requests(traffic)}{', kept decoded' * kept}"
 
@@ -131,6 +139,11 @@ def _advice(found: Findings) -> Iterator[str]:
     if found.asked < trial.memory:
         yield f"No loader can run in {format_bytes(found.asked)}."
         yield f"The least that works is {format_bytes(trial.memory)}; the figures are for that."
+        lead = stored_of(leader(trial.arrays.sources))
+        if lead.chunk_rows > 1 and lead.band_bytes > found.asked:
+            size = format_bytes(lead.band_bytes)
+            yield f"Rows are decoded {lead.chunk_rows:,} at a time, in {size}:"
+            yield "a copy with fewer rows to a chunk would need less."
     for fault in remedy.faults:
         yield UNSURE if fault == "mixing" and not found.likeness else FAULTS[fault]
     if remedy.action == "keep":

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MOST_CHUNKS', 'LEAST_CHUNKS', 'MOST_ROWS', 'MOST_COLUMNS', 'LABEL_BYTES', 'LABEL_REQUESTS', 'MOST_CLASSES',
-           'Likeness', 'likeness_of', 'batch_worth']
+           'Likeness', 'likeness_of', 'typical_chunk_rows', 'batch_worth']
 
 # %% ../../notebooks/internals/worth.ipynb #4842826d
 import itertools
@@ -133,6 +133,11 @@ def likeness_of(labels: Source, order: Shuffled) -> Likeness | None:
     return Likeness(in_chunk, float(1 - near / overall), classes, shown, chunk_of)
 
 # %% ../../notebooks/internals/worth.ipynb #c29c04aa
+def typical_chunk_rows(grid: Grid) -> float:
+    """The mean size of the chunk that a row is in."""
+    return float(grid.sizes.astype(float) ** 2 @ grid.counts) / grid.n_rows
+
+
 def _chance_of_sharing(order: Shuffled, chunk_rows: float, batch_size: int) -> float:
     """The chance that two rows of a batch come from one chunk."""
     windows = itertools.islice(order.plan(0).windows(), 1024)
@@ -152,7 +157,7 @@ def batch_worth(order: Shuffled, batch_size: int, in_chunk: float) -> float:
     size = min(batch_size, n_rows)
     if size in (1, n_rows) or order.window >= grid.n_chunks:
         return float(size)
-    chunk_rows = float(grid.sizes.astype(float) ** 2 @ grid.counts) / n_rows
+    chunk_rows = typical_chunk_rows(grid)
     apart = -(1 + (chunk_rows - 1) * in_chunk) / (n_rows - chunk_rows)
     chance = _chance_of_sharing(order, chunk_rows, size)
     variance = 1 + (size - 1) * (chance * in_chunk + (1 - chance) * apart)
