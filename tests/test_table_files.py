@@ -115,6 +115,12 @@ SAVED_AS = {
     "month first": with_days("1/31/24", "2/3/24", "12/1/23"),
     "dotted dates": with_days("31.01.2024", "3.2.2024", "1.12.2023"),
     "month names": with_days("31 Jan 2024", '"Sat, February 3rd, 2024"', "01-DEC-23"),
+    "years after the clock": with_days(
+        "Wed Jan 31 00:00:00 2024", "Sat Feb  3 00:00:00 2024", "Fri Dec 01 00:00:00 2023"
+    ),
+    "colons before the clock": with_days(
+        "31JAN2024:00:00:00", "03/Feb/2024:00:00:00", "01DEC23:0:00"
+    ),
     "midnights": with_days("2024/01/31 12:00 AM", "2024-02-03T00:00:00.000", "2023-12-01 0:00"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
@@ -130,7 +136,8 @@ def test_a_saved_form_gives_the_clean_table(read, form):
 
 
 @pytest.mark.parametrize(
-    "kind", ["pandas", "index", "polars", "arrow", "reader", "parquet", "folder", "feather"]
+    "kind",
+    ["pandas", "index", "saved index", "polars", "arrow", "reader", "parquet", "folder", "feather"],
 )
 def test_frames_and_columnar_files_give_the_clean_table(read, tmp_path, kind):
     frame = pd.read_csv(io.StringIO(CLEAN))
@@ -142,6 +149,7 @@ def test_frames_and_columnar_files_give_the_clean_table(read, tmp_path, kind):
     source = {
         "pandas": frame,
         "index": frame.set_index("id").astype({"town": "category", "y": "Int8"}),
+        "saved index": pa.Table.from_pandas(frame, preserve_index=True),
         "polars": pl.from_arrow(arrow).cast({"town": pl.Categorical, "day": pl.Date}),
         "arrow": pa.concat_tables([arrow[:0], arrow[:1], arrow[1:]]),
         "reader": arrow.to_reader(),
@@ -150,6 +158,25 @@ def test_frames_and_columnar_files_give_the_clean_table(read, tmp_path, kind):
         "feather": tmp_path / "t.arrow",
     }[kind]
     assert contents(read(source, id="id", target="y")) == EXPECTED
+
+
+def test_the_first_file_of_a_folder_fixes_no_type_and_no_column(read, tmp_path):
+    (folder := tmp_path / "parts" / "year=2024").mkdir(parents=True)
+    parts = {1: {"x": [1], "c": [None]}, 2: {"x": [2.5], "c": ["a"]}, 10: {"x": [10], "late": [7]}}
+    for number, columns in parts.items():
+        pq.write_table(pa.table(columns), folder / f"part-{number}.parquet")
+    assert contents(read(folder.parent)) == {
+        "x": [1, 2.5, 10],
+        "c": [None, "a", None],
+        "year": [2024] * 3,
+        "late": [None, None, 7],
+    }
+
+
+@pytest.mark.parametrize("option", ["overwrite", "drop_unlabelled", "dayfirst"])
+def test_a_flag_is_true_or_false(read, option):
+    with pytest.raises(TypeError, match=f"{option} must be True or False"):
+        read(CLEAN, target="y", **{option: "no"})
 
 
 @pytest.mark.parametrize(
@@ -180,6 +207,9 @@ def test_frames_and_columnar_files_give_the_clean_table(read, tmp_path, kind):
         ("a,x\nb;c,1\nd;e,2\n", {}, [1, 2]),
         ("x\nb\nc; d\ne\nf\ng\n", {}, ["b", "c; d", "e", "f", "g"]),
         (pd.DataFrame({"x": pd.cut([1, 3], [0, 2, 4])}), {}, ["(0, 2]", "(2, 4]"]),
+        ("x b\n1 2\n", {"separator": " "}, [1]),
+        ("a,b\nx,y\n3,4\n", {"header": np.int64(2)}, [3]),
+        (",x\n0,5\n", {"id": "column 1"}, [5]),
         ("x:b\n1:2\n", {"separator": ":"}, [1]),
         ("x,b\nМосква,1\n".encode("cp1251"), {"encoding": "cp1251"}, ["Москва"]),
         ("x,x2,x2\n1,2,3\n", {"columns": ["x"]}, [1]),
@@ -200,6 +230,13 @@ def test_values(read, text, options, expected):
         ("01/02/2024", {"dayfirst": True}, "2024-02-01"),
         ("01/02/2024 1:05:06 pm", {"dayfirst": False}, "2024-01-02 13:05:06"),
         ("20240131|2024-02", {"stypes": {"x": "timestamp"}}, "2024-01-31|2024-02-01"),
+        ("2023|Feb 2024", {"stypes": {"x": "timestamp"}}, "2023-01-01|2024-02-01"),
+        ("24-01-13", {"dayfirst": True}, "2013-01-24"),
+        ("01-24-13", {}, "2013-01-24"),
+        ("24-01-75", {}, "1975-01-24"),
+        ("Wed Jan 31 13:00:00 +0100 2024", {}, "2024-01-31 12:00Z"),
+        ("2024-01-31 13:00:00 +0100 CET", {}, "2024-01-31 12:00Z"),
+        ("2024-01-31T13:00+01:00[Europe/Paris]", {}, "2024-01-31 12:00Z"),
         ("45322.5", {"stypes": {"x": "timestamp"}}, "2024-01-31 12:00"),
         (
             "1706659200|1706659200500",
@@ -217,6 +254,8 @@ def test_times(read, cells, options, expected):
     ("data", "options", "words"),
     [
         ("a,x\n1,01/01/2024\n1,01/02/2024\n", {}, "line 3, column 'x'.*'01/02/2024'.*dayfirst="),
+        ("a,x\n1,24-01-13\n", {}, "line 2, column 'x'.*'24-01-13'.*year first.*dayfirst="),
+        ("a x\nb 1\nc 2\n", {}, "spaces between its columns.*separator=' '"),
         ("a;x\n1;1.234\n", {}, "line 2, column 'x'.*'1.234'.*decimal="),
         ('a,x\n1,"1,234"\n', {}, "line 2, column 'x'.*'1,234'.*decimal="),
         ("a,x\n1,13/01/2024\n1,14/01/2024\n1,01/13/2024\n", {}, "line 4.*with dayfirst=True"),
@@ -252,6 +291,9 @@ def test_times(read, cells, options, expected):
         (CLEAN, {"drop_unlabelled": True}, "needs a target"),
         ("x,y\n1,inf\n", {"target": "y"}, "infinities"),
         ("x,y\n1,\n", {"target": "y"}, "has no values"),
+        (CLEAN, {"separator": 5}, "one ASCII character"),
+        (CLEAN, {"encoding": "hex"}, "not a known text encoding"),
+        ({"x": [1, 2], "y": [1]}, {}, "This dict is not a table"),
         (pa.table({"x": [[1]]}), {}, "'x' holds list"),
         (pa.table({"x": ["1", "2", "a"]}), {}, r"row 2 \(counted from 0\), column 'x'"),
         (pa.table({"x": [1]}), {"separator": ";"}, "is for text files"),
@@ -270,6 +312,8 @@ def test_bad_input_is_named_and_leaves_nothing(read, tmp_path, data, options, wo
         ("name,x\na,1\nb,2\nTotal,3\n", "last row.*'Total'"),
         ("name,x\n,-\na,1\n", "first row.*only dashes"),
         ("sex,x\nMale,1\nMALE,2\n", "both 'MALE' and 'Male'"),
+        ("degree,x\nMaster's,1\nMaster’s,2\n", "both .Master's. and 'Master’s'"),
+        (",x\n0,5\n1,7\n", "first column.*no name.*id='column 1'"),
         ("t\n2024-01-31T00:00Z\n2024-01-31T00:00\n", "with a zone and times without"),
     ],
 )

@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 import zarr
 
-from zarrnb import materialize, open_table
+from zarrnb import DataLoader, Subset, materialize, open_table
 from zarrnb.internals import table_caching
 
 FIXTURES = Path(__file__).parent / "fixtures" / "table_v1"
@@ -78,6 +78,8 @@ def test_a_damaged_store_is_an_error_and_is_converted_again(source, store):
     (store / "numerical" / "c.0.0").unlink()
     with pytest.raises(OSError, match="absent"):
         open_table(store)[:]
+    with pytest.raises(OSError, match="absent"):
+        DataLoader(store, "numpy").peek()
     assert materialize(source, store)[:]["numerical"].tolist() == [[-1, -1], [1, 1]]
 
 
@@ -189,11 +191,17 @@ def test_other_things_do_not_open_as_tables(source, store):
         open_table(store)
     with pytest.raises(ValueError, match="not a table store"):
         open_table(source)
-    materialize(source, store)
+    with pytest.raises(ValueError, match="convert it with materialize"):
+        DataLoader(source)
+    with pytest.raises(TypeError, match="A Subset is not a table store"):
+        materialize(source, store.with_name("test"), like=Subset(materialize(source, store), [0]))
+    with pytest.raises(ValueError, match="Open a table with open_table"):
+        materialize(store, store.with_name("test"))
     group = zarr.open_group(store)
     group.attrs["zarrnb_table"] |= {"version": 2, "fingerprint": ""}
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
-        open_table(store)
+    for opener in (open_table, DataLoader):
+        with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+            opener(store)
     with pytest.raises(FileExistsError, match="newer zarrnb"):
         materialize(source, store)
 

@@ -281,10 +281,26 @@ def test_predictions_hold_no_formula(make, tmp_path):
     for bad, words in (
         (np.zeros(8), r"shape \(8,\).*5 rows"),
         (np.full(5, np.nan), "row 0 is nan"),
+        (["a", None, "b", "c", "d"], "row 1 is None"),
+        (pd.array(["a", "b", None, "c", "d"], "string"), "row 2 is <NA>"),
     ):
         with pytest.raises(ValueError, match=words):
             table.write_predictions(out, bad)
     assert first_cells() == ["=y", *ids]
+
+
+def test_predictions_go_only_to_a_local_text_file(make, tmp_path, monkeypatch):
+    table = make({"x": [1, 2]})
+    (folder := tmp_path / "out").mkdir()
+    monkeypatch.chdir(folder)
+    for path, words in (
+        ("s3://b/p.csv", "local file"),
+        ("p.csv.gz", "not as .gz"),
+        (".", "folder"),
+    ):
+        with pytest.raises((ValueError, IsADirectoryError), match=words):
+            table.write_predictions(path, [1, 2])
+    assert not list(folder.iterdir())
 
 
 @pytest.mark.parametrize("labels", [["no", "yes", "yes"], [7, -1, -1], [True, False, False]])

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import zarr
 from arrays import numbered, rows_of
 
 from zarrnb import (
@@ -142,6 +143,19 @@ def test_tables_with_their_own_codes_or_statistics_are_not_joined(tmp_path):
     first, second = table_at(tmp_path, "first", "abc"), table_at(tmp_path, "second", "cb")
     with pytest.raises(ValueError, match=r"datasets\[1\].*like="):
         concat([first, Subset(second, [3, 1])])
+    table_at(tmp_path, "renamed", "abd")
+    table_at(tmp_path, "unseen", "xb", like=first)
+    with pytest.raises(ValueError, match=r"datasets\[1\].*like="):
+        concat([tmp_path / "first", tmp_path / "renamed"])
+    assert len(concat([first, tmp_path / "first", tmp_path / "unseen"])) == 120
+
+
+def test_a_table_and_its_path_are_the_same_data(tmp_path):
+    saved = DataLoader(table_at(tmp_path, "t", "abc"), "numpy", 8, True)
+    next(batches := iter(saved))
+    resumed = DataLoader(tmp_path / "t", "numpy", 8, True)
+    resumed.load_state_dict(saved.state_dict())
+    np.testing.assert_equal(list(resumed), list(batches))
 
 
 @pytest.mark.parametrize("name", VIEWS)
@@ -168,6 +182,8 @@ SCALED[1].attrs["scale_factor"] = 0.5
         (lambda: Subset(A, range(11)), IndexError, "Row 10 is out of range"),
         (lambda: Subset(A, [True, False]), IndexError, "mask of 10"),
         (lambda: Subset(A, [0.5]), IndexError, "list of integers"),
+        (lambda: Subset(A, {1, 2}), IndexError, r"got set\."),
+        (lambda: Subset(A, np.ma.masked_equal([1, 2], 2)), ValueError, "lose its mask"),
         (lambda: Subset(A, 3), TypeError, r"slice\(3\).*\[3\]"),
         (lambda: split(A, 0.8), ValueError, r"such as \[0.8, 0.2\]"),
         (lambda: split(A, [8, 2]), ValueError, "add up to 1"),
@@ -181,6 +197,7 @@ SCALED[1].attrs["scale_factor"] = 0.5
         (lambda: split((Subset(TimeWindows(A, 2), [1, 0]), A[:2]), [0.5, 0.5]), ValueError, "leak"),
         (lambda: concat([]), ValueError, "nothing to join"),
         (lambda: concat(A), TypeError, "list of datasets"),
+        (lambda: concat(zarr.group()), TypeError, "list of datasets"),
         (lambda: concat("a.zarr"), TypeError, "list of datasets"),
         (lambda: concat([A, A, A[:, :1]]), ValueError, r"datasets\[2\] has rows of shape \(1,\)"),
         (lambda: concat([{"x": A}, {"x": A > 0}]), ValueError, r"datasets\[1\]\['x'\] .* bool"),

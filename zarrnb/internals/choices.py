@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from .checks import unmasked
 from .ranges import Ranges, Rows, cover, join_ends, offsets
 from .runs import Runs
 from .sources import pick_rows
@@ -33,11 +34,11 @@ class Choice:
         rows = range(n_rows)[key] if isinstance(key, slice) else key
         if isinstance(rows, range) and 0 <= rows.start <= rows.stop <= n_rows and rows.step > 0:
             return cls(Runs(rows.start, len(rows), min(rows.step, n_rows)))
-        mask = np.asarray(key)
+        mask = unmasked(key)
         if mask.dtype == bool and mask.shape == (n_rows,):
             edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
             return cls(Runs.of(edges.reshape(-1, 2)))
-        return cls.listing(pick_rows(key if isinstance(key, slice) else mask, n_rows))
+        return cls.listing(pick_rows(mask if mask.ndim else key, n_rows))
 
     @classmethod
     def listing(cls, rows: Rows, frames: Rows | None = None) -> "Choice":

@@ -11,10 +11,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import zarr
 
 from .choices import Choice, end_to_end
 from .runs import Runs
 from .sources import Indexed, Source
+from .table_format import CODING_KEY
 from .views import Joined, arranged, taken_apart
 from ..pairing import ArrayDataset, Arrays, arrays_of
 
@@ -49,7 +51,7 @@ def _check_alike(path: str, sources: Sequence[Source]) -> None:
                     f"datasets[{i}]{path}{name} {text.format(found)}, but datasets[0]{path} "
                     f"{text.format(wanted[text])}. {way_out}"
                 )
-    codings = {source.attrs.get("zarrnb_coding"): i for i, source in enumerate(sources)}
+    codings = {source.attrs.get(CODING_KEY): i for i, source in enumerate(sources)}
     if len(tables := sorted(i for coding, i in codings.items() if coding)) > 1:
         raise ValueError(
             f"datasets[{tables[1]}] is a table with other codes or statistics than "
@@ -90,7 +92,7 @@ def concat(datasets: Iterable[Any]) -> ArrayDataset:
         >>> concat([np.arange(2), np.arange(3)])[:]
         array([0, 1, 0, 1, 2])
     """
-    single = isinstance(datasets, str | Mapping) or hasattr(datasets, "shape")
+    single = isinstance(datasets, str | Mapping | zarr.Group) or hasattr(datasets, "shape")
     if single or not isinstance(datasets, Iterable):
         raise TypeError(f"concat takes a list of datasets, not one {type(datasets).__name__}.")
     if not (parts := [arrays_of(data) for data in datasets]):

@@ -23,6 +23,7 @@ from .places import is_location, place_of
 from .sources import MemorySource, Source
 from .stored import ZarrSource
 from .structures import COPY_KEY, rebuild
+from .table_format import batch_sources, description_of, read_labels
 from .workers import run_async
 
 # %% ../../notebooks/internals/opening.ipynb #f7a6ebdf
@@ -124,6 +125,8 @@ def _open_node(node: Node, options: Options, names: list[str] | None, want: str 
         _expect(want, "array", what)
         return _decoded([source], options.decode)[0]
     _expect(want, "group", what, run_async(known_names(node)) if want == "array" else ())
+    if want is None and (table := description_of(node)):
+        return batch_sources(node.place, table, *read_labels(node.place, table))
     if want is None and COPY_KEY in node.attrs:  # a shuffled copy, which has every chunk
         strict = replace(options, missing="raise")
         return rebuild(

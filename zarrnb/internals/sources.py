@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from .checks import unmasked
 from .ranges import Grid, Ranges, Rows, as_ranges, count, cover, expand, locate
 
 # %% ../../notebooks/internals/sources.ipynb #5f390048
@@ -29,13 +30,14 @@ def pick_rows(key: Any, n_rows: int) -> Rows:
     """Row numbers from a slice, a mask or a list, checked and made non-negative."""
     if isinstance(key, slice):
         return np.arange(*key.indices(n_rows))
-    rows = np.asarray(key)
+    rows = unmasked(key)
     if rows.dtype == bool and rows.shape == (n_rows,):
         return np.flatnonzero(rows)
     if isinstance(key, tuple) or rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+        found = f" of {rows.dtype}{rows.shape}" if rows.ndim else ""
         raise IndexError(
             f"Choose rows with an integer, a slice, a list of integers or a mask of {n_rows:,} "
-            f"booleans, along axis 0 only; got {type(key).__name__} of {rows.dtype}{rows.shape}."
+            f"booleans, along axis 0 only; got {type(key).__name__}{found}."
         )
     outside = (rows < -n_rows) | (rows >= n_rows)
     if outside.any():

@@ -22,6 +22,7 @@ from .table_values import to_numpy
 
 # %% ../../notebooks/internals/table_categories.ipynb #aba882f2
 MAX_CATEGORIES = 5_000_000
+_PLAIN_MARKS = str.maketrans("‘’“”–—", "''\"\"--")
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+)?")
 
 
@@ -119,10 +120,11 @@ def assign_codes(tally: Tally, gaps: Collection[str], known: Sequence[str] = ())
 
 
 def look_alikes(labels: Sequence[str]) -> tuple[str, str] | None:
-    """Two of a few labels that differ only in case, width or a full stop, if there are any."""
+    """Two of a few labels that differ only in case, width or punctuation, if there are any."""
     seen: dict[str, str] = {}
     for label in labels if len(labels) <= 50 else ():
-        key = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+        key = unicodedata.normalize("NFKC", label).casefold().translate(_PLAIN_MARKS)
+        key = key.removesuffix(".")
         if len(key) > 2 and seen.setdefault(key, label) != label:
             return seen[key], label
     return None

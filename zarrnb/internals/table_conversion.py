@@ -17,13 +17,14 @@ import numpy as np
 
 from .checks import warn_user
 from .table_categories import Coding, assign_codes, gap_words, look_alikes
+from .table_columns import STYLES, InputColumn
 from .table_csv import Block
 from .table_inputs import Input
 from .table_options import Options
 from .table_parsing import NotPlain, Spill, spill_columns
-from .table_schema import Column, Schema, Selection, select
+from .table_schema import ChosenColumns, Column, Schema, select
 from .table_stats import CategoryStats, number_stats, time_stats
-from .table_types import STYLES, Field, guess, survey
+from .table_types import guess, survey
 
 # %% ../../notebooks/internals/table_conversion.ipynb #ebe38975
 def _first_block(table: Input) -> Block:
@@ -33,7 +34,9 @@ def _first_block(table: Input) -> Block:
     raise ValueError(f"{table.header.source} has no rows of data.")
 
 
-def _gap_words(table: Input, chosen: Selection, spill: Spill, column: Field, known: Any) -> Field:
+def _gap_words(
+    table: Input, chosen: ChosenColumns, spill: Spill, column: InputColumn, known: Any
+) -> InputColumn:
     """`column` with every word that marks a gap among its categories."""
     if (
         column.stype != "categorical"
@@ -52,13 +55,13 @@ def _gap_words(table: Input, chosen: Selection, spill: Spill, column: Field, kno
 
 
 def _parse(
-    table: Input, chosen: Selection, options: Options, like: Schema | None, scratch: Path
-) -> tuple[list[Field], Spill, dict[str, Any]]:
+    table: Input, chosen: ChosenColumns, options: Options, like: Schema | None, scratch: Path
+) -> tuple[list[InputColumn], Spill, dict[str, Any]]:
     given = {"numerical": options.decimal, "timestamp": options.dayfirst}
     usual = {s: like.styles[s] if like and given[s] is None else given[s] for s in STYLES}
-    trained = {c.name: getattr(c.stats, "categories", ()) for c in like.columns} if like else {}
+    trained = {c.name: c.categories for c in like.columns} if like else {}
 
-    def attempt(columns: list[Field]) -> Spill:
+    def attempt(columns: list[InputColumn]) -> Spill:
         spill = spill_columns(
             table,
             columns,
@@ -90,9 +93,9 @@ def _parse(
 
 # %% ../../notebooks/internals/table_conversion.ipynb #0748270b
 def _describe_categories(
-    spill: Spill, column: Field, trained: Column | None
+    spill: Spill, column: InputColumn, trained: Column | None
 ) -> tuple[Column, Coding]:
-    known = getattr(trained.stats, "categories", ()) if trained else ()
+    known = trained.categories if trained else ()
     coding = assign_codes(spill.tallies[column.position], column.missing, known)
     gaps = spill.n_rows - sum(coding.counts)
     if trained:
@@ -107,14 +110,14 @@ def _describe_categories(
     return Column(column.name, "categorical", inferred, stats, gaps, column.missing), coding
 
 
-def _describe_numbers(spill: Spill, column: Field, trained: Column | None) -> Column:
+def _describe_numbers(spill: Spill, column: InputColumn, trained: Column | None) -> Column:
     if trained:
         return replace(trained, gaps=sum(int(np.isnan(p).sum()) for p in spill.pieces(column)))
     stats = number_stats(partial(spill.pieces, column), spill.folder)
     return Column(column.name, "numerical", not column.declared, stats, stats.gaps, column.missing)
 
 
-def _describe_times(spill: Spill, column: Field, trained: Column | None) -> Column:
+def _describe_times(spill: Spill, column: InputColumn, trained: Column | None) -> Column:
     counts = [(np.isnat(p["time"]).sum(), p["zoned"].sum()) for p in spill.pieces(column)]
     gaps, zoned = np.sum(counts, axis=0).tolist()
     local = spill.n_rows - gaps - zoned
@@ -141,7 +144,7 @@ class Converted:
 
     schema: Schema
     spill: Spill
-    fields: dict[str, Field]
+    fields: dict[str, InputColumn]
     codings: dict[str, Coding]
 
 
@@ -174,6 +177,14 @@ def _warn_about_odd_rows(table: Input, spill: Spill) -> None:
         )
 
 
+def _warn_about_row_labels(table: Input, first: InputColumn) -> None:
+    if first.position == 0 and 0 in table.header.unnamed and not first.declared:
+        warn_user(
+            f"The first column of {table.header.source} has no name, as when pandas or R saves row "
+            f"labels. It is kept as a feature: pass id={first.name!r} if it names the rows."
+        )
+
+
 def convert(
     table: Input, options: Options, like: Schema | None, scratch: Path, fingerprint: str
 ) -> Converted:
@@ -187,6 +198,8 @@ def convert(
     # A separator at the end of each line makes a column with no name and no values.
     stray = table.header.unnamed - spill.has_values
     fields = [column for column in fields if column.declared or column.position not in stray]
+    if options.columns is None and chosen.target != 0:
+        _warn_about_row_labels(table, fields[0])
     trained = {column.name: column for column in like.columns} if like else {}
     columns, codings = [], {}
     for field in fields:

@@ -18,7 +18,7 @@ from pyarrow import csv
 
 from .sizes import MIB
 from .table_files import MAX_ROW_BYTES, read_lines, row_too_long
-from .table_layout import Layout, OpenQuote, Record, records
+from .table_layout import OpenQuote, Record, TextLayout, records
 
 # %% ../../notebooks/internals/table_csv.ipynb #6295acd0
 class Block(NamedTuple):
@@ -28,7 +28,7 @@ class Block(NamedTuple):
     place: Callable[[int], str]
 
 
-def _rows(layout: Layout, line: int, text: bytes) -> Iterator[Record]:
+def _rows(layout: TextLayout, line: int, text: bytes) -> Iterator[Record]:
     width = len(layout.names)
     for row in records(text.decode(), layout.separator, line):
         if width > 1 and (row.cells == ["```"] or row.cells == [""]):
@@ -42,7 +42,7 @@ def _rows(layout: Layout, line: int, text: bytes) -> Iterator[Record]:
         yield row
 
 
-def _parse_quickly(layout: Layout, text: bytes) -> list[pa.Array]:
+def _parse_quickly(layout: TextLayout, text: bytes) -> list[pa.Array]:
     keys = [str(i) for i in range(len(layout.names))]
     table = csv.read_csv(
         pa.BufferReader(text),
@@ -65,7 +65,7 @@ def _parse_quickly(layout: Layout, text: bytes) -> list[pa.Array]:
     return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
 
 
-def _parse(layout: Layout, line: int, text: bytes, regular: bool) -> Block:
+def _parse(layout: TextLayout, line: int, text: bytes, regular: bool) -> Block:
     def place(row: int) -> str:
         return f"{layout.path.name}, line {next(islice(_rows(layout, line, text), row, None)).line}"
 
@@ -109,7 +109,7 @@ def _whole_rows(text: bytes, separator: str) -> tuple[int, bool]:
     return len(text), False
 
 
-def csv_blocks(layout: Layout) -> Iterator[Callable[[], Block]]:
+def csv_blocks(layout: TextLayout) -> Iterator[Callable[[], Block]]:
     """Cut the file between rows. Each part is parsed when it is called, in any thread."""
     block_bytes = min(max(BLOCK_BYTES, BLOCK_BYTES * len(layout.names) // 400), MAX_ROW_BYTES)
     line, rest = layout.first_line, b""

@@ -8,6 +8,7 @@ __all__ = ['T', 'Input', 'open_input', 'map_blocks']
 # %% ../../notebooks/internals/table_inputs.ipynb #85355f6a
 import hashlib
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -97,6 +98,16 @@ def _from_pandas(frame: Any) -> pa.Table:
     return pa.Table.from_arrays(columns, [str(name) for name in frame.columns])
 
 
+def _from_arrow(source: Any) -> pa.Table:
+    try:
+        return pa.table(source)
+    except pa.ArrowException as error:
+        raise ValueError(
+            f"This {type(source).__name__} is not a table: {error}. A table has named columns of "
+            "one length, each with values of one type."
+        ) from None
+
+
 def _frame_input(source: Any) -> Input:
     library = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
     if "pandas" in library and hasattr(source, "columns"):
@@ -106,7 +117,7 @@ def _frame_input(source: Any) -> Input:
     elif "polars" in library and hasattr(source, "columns"):
         table = source.to_arrow()
     elif hasattr(source, "__arrow_c_stream__") or isinstance(source, Mapping):
-        table = pa.table(source)
+        table = _from_arrow(source)
     else:
         raise TypeError(
             f"A {type(source).__name__} is not a table. Pass the path of a CSV or Parquet file, "
@@ -125,11 +136,29 @@ def _parquet_batches(path: Path, rows: int) -> Iterator[pa.RecordBatch]:
             yield from file.iter_batches(rows, [group], use_threads=False)
 
 
-def _columnar_input(path: Path, kind: str) -> Input:
+def _counting_order(name: str) -> list[Any]:
+    """A sort key that puts `part-2` before `part-10`."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def _dataset(path: Path, kind: str) -> Any:
+    """A file, or the files of a folder with all the columns that any of them has."""
     import pyarrow.dataset as ds  # Imported late: it loads pandas, which text files do not need.
 
+    if not path.is_dir():
+        return ds.dataset(path, format=kind)
+    found = ds.dataset(path, format=kind, partitioning="hive")
+    files = sorted(found.get_fragments(), key=lambda file: _counting_order(file.path))
+    schemas = [found.schema, *(file.physical_schema for file in files)]
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    return ds.FileSystemDataset(files, schema, found.format, found.filesystem)
+
+
+def _columnar_input(path: Path, kind: str) -> Input:
+    if (path / "zarr.json").exists():
+        raise ValueError(f"{path.name} is already a Zarr store. Open a table with open_table.")
     try:
-        dataset = ds.dataset(path, format=kind, partitioning="hive" if path.is_dir() else None)
+        dataset = _dataset(path, kind)
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{path.name} cannot be read as {kind}: {error}") from error
     if not dataset.files:

@@ -6,17 +6,20 @@
 __all__ = ['STYPES', 'MAX_COLUMNS', 'Missing', 'Options', 'Header']
 
 # %% ../../notebooks/internals/table_options.ipynb #35bdfe77
-import codecs
 import difflib
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
+
+from .checks import flag
 
 # %% ../../notebooks/internals/table_options.ipynb #27321946
 STYPES = ("numerical", "categorical", "timestamp")
+_SEPARATORS = [chr(code) for code in range(1, 127) if chr(code) not in '"\r\n']
 MAX_COLUMNS = 50_000
 Missing = Sequence[str | float] | Mapping[str, Sequence[str | float]]
 
@@ -53,7 +56,11 @@ class Options:
             self.missing = {str(k): _texts(v, "missing") for k, v in self.missing.items()}
         elif self.missing is not None:
             self.missing = _texts(self.missing, "missing")
-        if self.header is not None and not isinstance(self.header, int):
+        self.drop_unlabelled = flag("drop_unlabelled", self.drop_unlabelled)
+        self.dayfirst = None if self.dayfirst is None else flag("dayfirst", self.dayfirst)
+        if isinstance(self.header, Integral):
+            self.header = int(self.header)
+        elif self.header is not None:
             self.header = _texts(self.header, "header")
 
     def _check_choices(self) -> None:
@@ -63,22 +70,20 @@ class Options:
             if stype not in STYPES:
                 raise ValueError(f"stypes gives {stype!r} for {name!r}. Choose from {STYPES}.")
         for option, value in (("target", self.target), ("id", self.id)):
-            if not isinstance(value, str | int | None):
+            if not isinstance(value, str | Integral | None):
                 raise TypeError(f"{option}={value!r} must be the name of one column.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal={self.decimal!r} must be '.' or ','.")
-        if self.dayfirst not in (None, True, False):
-            raise ValueError(f"dayfirst={self.dayfirst!r} must be True or False.")
-        if self.separator is not None and not re.fullmatch(r"[\x01-\t -!#-~]", self.separator):
+        if self.separator is not None and self.separator not in _SEPARATORS:
             raise ValueError(f"separator={self.separator!r} must be one ASCII character.")
-        if isinstance(self.header, int) and (isinstance(self.header, bool) or self.header < 1):
+        if isinstance(self.header, Integral) and (self.header is True or int(self.header) < 1):
             raise ValueError(
                 f"header={self.header!r} must be a line number, counted from 1, or a list of names."
             )
         try:
-            codecs.lookup(self.encoding or "utf-8")
-        except LookupError:
-            raise ValueError(f"encoding={self.encoding!r} is not one that Python knows.") from None
+            "a".encode("utf-8" if self.encoding is None else self.encoding)
+        except (LookupError, TypeError):
+            raise ValueError(f"encoding={self.encoding!r} is not a known text encoding.") from None
 
 # %% ../../notebooks/internals/table_options.ipynb #fb1f9c42
 def _tidy(name: str) -> str:

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from tqdm import tqdm
 
+from .progress import Bar
 from .table_categories import Tally, assign_codes
+from .table_columns import InputColumn, has_leading_zeros, read_spelled, values_of
 from .table_csv import Block
 from .table_inputs import Input, map_blocks
-from .table_types import Field, has_leading_zeros, read_spelled, values_of
 from zarrnb.internals.table_values import (
     TIME,
     mark_gaps,
@@ -51,7 +51,7 @@ def _typed_numbers(array: pa.Array) -> np.ndarray:
     return to_numpy(array.cast(pa.float64(), safe=False))
 
 
-def _parse_text(text: pa.Array, column: Field, point_is_decimal: bool) -> Parsed:
+def _parse_text(text: pa.Array, column: InputColumn, point_is_decimal: bool) -> Parsed:
     plain = plain_numbers if column.stype == "numerical" else plain_times
     if column.style is None and column.stype == "numerical":
         doubtful = not point_is_decimal and pc.any(pc.match_substring(text, ".")).as_py()
@@ -70,7 +70,7 @@ def _parse_text(text: pa.Array, column: Field, point_is_decimal: bool) -> Parsed
     return Parsed(values, frozenset(words))
 
 
-def _parse_column(block: Block, column: Field, point_is_decimal: bool) -> Parsed:
+def _parse_column(block: Block, column: InputColumn, point_is_decimal: bool) -> Parsed:
     array = values_of(block, column)
     if column.stype == "categorical":
         return Parsed(array.dictionary_encode())
@@ -89,7 +89,7 @@ def _parse_column(block: Block, column: Field, point_is_decimal: bool) -> Parsed
 
 def _parse_ids(block: Block, position: int, name: str, from_text: bool) -> tuple[pa.Array, bool]:
     """The ids as text, and whether each is an integer that can be written back as it was."""
-    text = values_of(block, Field(name, position, "id", True)).fill_null("")
+    text = values_of(block, InputColumn(name, position, "id", True)).fill_null("")
     text = pc.ascii_trim(text, " \t") if from_text else text
     if from_text or not pa.types.is_string(block.columns[position].type):
         with suppress(pa.ArrowInvalid):
@@ -119,13 +119,13 @@ class Spill:
     first_row: Sequence[str | None] = ()  # These two are noted only for text files.
     last_row_label: str = ""
 
-    def read(self, column: Field, start: int, n_rows: int) -> np.ndarray:
+    def read(self, column: InputColumn, start: int, n_rows: int) -> np.ndarray:
         """Up to `n_rows` rows of a column. Categories come as draft codes."""
         dtype = SPILLED[str(column.stype)]
         path, count = self.folder / str(column.position), min(n_rows, self.n_rows - start)
         return np.fromfile(path, dtype, count, offset=start * dtype.itemsize)
 
-    def pieces(self, column: Field) -> Iterator[np.ndarray]:
+    def pieces(self, column: InputColumn) -> Iterator[np.ndarray]:
         """A whole column, a piece at a time."""
         return (self.read(column, start, PIECE_ROWS) for start in range(0, self.n_rows, PIECE_ROWS))
 
@@ -134,7 +134,7 @@ class Spill:
         with pa.OSFile(str(self.folder / "ids")) as file:
             yield from (batch.column(0) for batch in pa.ipc.open_stream(file))
 
-    def append(self, column: Field, parsed: Parsed) -> None:
+    def append(self, column: InputColumn, parsed: Parsed) -> None:
         """Add a block to a column."""
         values = parsed.values
         self.gap_words[column.position] |= parsed.gap_words
@@ -146,7 +146,7 @@ class Spill:
             file.write(np.ascontiguousarray(values).view("u1").data)
 
 
-def _gaps(column: Field, values: Any) -> np.ndarray:
+def _gaps(column: InputColumn, values: Any) -> np.ndarray:
     if column.stype != "categorical":
         return np.isnan(values if column.stype == "numerical" else values["time"])
     tally = Tally(column.name)
@@ -156,11 +156,11 @@ def _gaps(column: Field, values: Any) -> np.ndarray:
 # %% ../../notebooks/internals/table_parsing.ipynb #8812ad46
 def spill_columns(
     table: Input,
-    columns: Sequence[Field],
+    columns: Sequence[InputColumn],
     folder: Path,
     *,
     id_position: int | None,
-    required: Field | None,
+    required: InputColumn | None,
     point_is_decimal: bool,
 ) -> Spill:
     """Parse `columns` into `folder`, leaving out the rows that have a gap in `required`."""
@@ -181,7 +181,7 @@ def spill_columns(
     with (
         pa.OSFile(str(folder / "ids"), "wb") as id_file,
         pa.ipc.new_stream(id_file, id_schema) as id_writer,
-        tqdm(unit=" rows", unit_scale=True, delay=2, leave=False, disable=None) as bar,
+        Bar(unit=" rows", unit_scale=True, delay=2, leave=False, disable=None) as bar,
         closing(map_blocks(table, parse)) as blocks,
     ):
         for parsed, ids, integers, block in blocks:

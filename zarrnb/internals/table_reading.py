@@ -6,8 +6,6 @@
 __all__ = ['StoredTable']
 
 # %% ../../notebooks/internals/table_reading.ipynb #5a4ae4c2
-import hashlib
-import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -17,19 +15,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import zarr
 
+from .checks import flag
 from .nodes import find_node
-from .paths import source_at
-from .places import Place, place_of
+from .places import Place, is_location, place_of
 from .sources import Source
-from .table_caching import surviving
 from .table_categories import typed_labels
 from .table_features import Fill, Scaling, batch_matrix, scaling_for
+from .table_format import batch_sources, description_of, read_labels, table_array
 from .table_options import STYPES
-from .table_predictions import one_value_a_row, write_csv
+from .table_predictions import csv_path, one_value_a_row, write_csv
 from .table_schema import Column
-from .table_stats import TIME_FIELDS, CategoryStats
-from .table_store import BATCH_ARRAYS, FORMAT_KEY, FORMAT_VERSION, read_schema
+from .table_stats import TIME_FIELDS
+from .table_store import read_schema
 from .workers import run_async
+from .workspaces import surviving
 from ..pairing import ArrayDataset
 
 if TYPE_CHECKING:
@@ -44,20 +43,20 @@ def _locate(store: Any, storage_options: Mapping[str, Any] | None) -> Place:
         if store.is_file() and store.suffix != ".zip":
             raise ValueError(f"{store.name} is not a table store. Convert it with materialize.")
     location = store.store_path if isinstance(store, zarr.Group) else store
+    if not is_location(location):
+        raise TypeError(
+            f"A {type(store).__name__} is not a table store. Give what materialize returned, or "
+            "the path that it wrote."
+        )
     return place_of(location, storage_options or {})
 
 
 def _description_at(place: Place) -> dict[str, Any]:
     node = run_async(find_node(place))
-    if not node or not isinstance(description := node.attrs.get(FORMAT_KEY), dict):
+    if not (node and (description := description_of(node))):
         raise ValueError(
             f"{place.name} is not a table store. Convert a CSV or Parquet file with materialize, "
             "and read other Zarr data with open_array or open_group."
-        )
-    if description["version"] != FORMAT_VERSION:
-        raise ValueError(
-            f"{place.name} is a table in format {description['version']}, and this zarrnb reads "
-            f"format {FORMAT_VERSION}. Upgrade zarrnb."
         )
     return description
 
@@ -65,8 +64,8 @@ def _description_at(place: Place) -> dict[str, Any]:
 def _series(column: Column, values: np.ndarray, nanos: np.ndarray) -> Any:
     import pandas as pd
 
-    if isinstance(column.stats, CategoryStats):
-        labels = typed_labels(column.stats.categories + column.unseen_labels)
+    if column.stype == "categorical":
+        labels = typed_labels(column.categories + column.unseen_labels)
         return pd.Categorical.from_codes(values, labels)
     if column.stype == "numerical":
         return values
@@ -84,17 +83,9 @@ class StoredTable(ArrayDataset):
     def __init__(self, store: Any, storage_options: Mapping[str, Any] | None = None) -> None:
         self._place = _locate(store, storage_options)
         description = _description_at(self._place)
-        keys = description["arrays"]
-        labels, counts = [], []
-        if "exact/labels" in keys:
-            labels, counts = (self._source(f"exact/{k}")[:].tolist() for k in ("labels", "counts"))
+        labels, counts = read_labels(self._place, description)
         self._schema = schema = read_schema(description, labels, counts)
-        sources = {key: self._source(key) for key in BATCH_ARRAYS if key in keys}
-        # Scores and codes rest on these, so `concat` joins only tables that share them.
-        coding = json.dumps([[c.name, vars(c.stats)] for c in schema.columns], default=str)
-        digest = hashlib.sha256(coding.encode()).hexdigest()[:16]
-        for source in sources.values():
-            source.attrs = {**source.attrs, "zarrnb_coding": digest}
+        sources = batch_sources(self._place, description, labels, counts)
         super().__init__(**sources)
         self._features = [c for stype in STYPES for c in schema.features if c.stype == stype]
         self.target, self.id = schema.target.name if schema.target else None, schema.id
@@ -102,19 +93,17 @@ class StoredTable(ArrayDataset):
         self.stats: dict[str, Any] = {column.name: column.stats for column in schema.columns}
         self.gaps = {column.name: column.gaps for column in schema.columns}
         self.n_codes = {
-            column.name: len(column.stats.categories) + 1
-            for column in self._features
-            if isinstance(column.stats, CategoryStats)
+            c.name: len(c.categories) + 1 for c in self._features if c.stype == "categorical"
         }
         self.feature_names = [
             f"{column.name}.{field}" if field else column.name
             for column in self._features
             for field in (TIME_FIELDS if column.stype == "timestamp" else [""])
         ]
-        target_stats = schema.target.stats if schema.target else None
-        is_class = isinstance(target_stats, CategoryStats)
-        self.classes = typed_labels(getattr(target_stats, "categories", ())) if is_class else None
-        self._row_shapes = {s: sources[s].shape[1:] for s in STYPES if s in keys}
+        self.classes: np.ndarray | None = None
+        if schema.target and schema.target.stype == "categorical":
+            self.classes = typed_labels(schema.target.categories)
+        self._row_shapes = {s: sources[s].shape[1:] for s in STYPES if s in sources}
         self._scalings: dict[str, Scaling] = {}
 
     def _has_gaps(self, y: Any) -> bool:
@@ -138,9 +127,7 @@ class StoredTable(ArrayDataset):
         return root is not None and Path(root, self._place.path).resolve() == path
 
     def _source(self, key: str) -> Source:
-        if not (node := run_async(find_node(self._place / key))):
-            raise FileNotFoundError(f"{self._place.name} has lost {key!r}. Convert it again.")
-        return source_at(node.place, node.array(), "raise")
+        return table_array(self._place, key)
 
     def _check_current(self) -> None:
         if _description_at(self._place)["fingerprint"] != self._schema.fingerprint:
@@ -189,7 +176,7 @@ class StoredTable(ArrayDataset):
         """Write a CSV file of two columns: each row's id, and its prediction.
 
         Args:
-            path: The file to write. It is replaced if it exists.
+            path: The local, uncompressed file to write. It is replaced if it exists.
             predictions: One value for each row, in the table's order, written as given.
                 Model outputs go through `unscale` first.
             escape: Put an apostrophe before text that a spreadsheet would run as a formula, and
@@ -215,7 +202,7 @@ class StoredTable(ArrayDataset):
                 yield np.arange(start, stop) if ids is None else ids[start:stop], values[start:stop]
 
         names = [self.id or "row", self.target or "prediction"]
-        write_csv(Path(path).expanduser(), names, pieces(), escape)
+        write_csv(csv_path(path), names, pieces(), flag("escape", escape))
 
     def __repr__(self) -> str:
         from zarrnb.internals.table_picture import table_text

@@ -99,9 +99,17 @@ _DATES = (
     r"(?P<year>[12]\d{3})(?P<month>\d\d)(?P<day>\d\d)",
 )
 _CLOCK = (
-    r"(?:(?:t|_|,? +(?:at )?)(?P<hour>\d\d?)(?:[:.]?(?P<minute>\d\d)(?:[:.]?(?P<sec>\d\d)"
+    r"(?:(?:[t_:]|,? +(?:at )?)(?P<hour>\d\d?)(?:[:.]?(?P<minute>\d\d)(?:[:.]?(?P<sec>\d\d)"
     r"(?:[.,](?P<fraction>\d{1,9}))?)?)?[ \x{202f}]?(?:(?P<half>[ap])\.?m\.?)? ?"
-    r"(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<east>\d\d?):?(?P<east_minutes>\d\d)?)?)?"
+    r"(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<east>\d\d?):?(?P<east_minutes>\d\d)?"
+    r"(?: [a-z]{3,5}|\[[\w/+-]+\])?)?)?"  # After an offset, the name of the zone adds nothing.
+)
+# Forms that are rewritten as one of the above. Only a declared column may leave out the day.
+_YEAR_AFTER_CLOCK = (r"^([a-z]+ [a-z]+) +(\d\d?) (\d\d:\d\d.*) (\d{4})$", r"\1 \2 \4 \3")
+_WITHOUT_A_DAY = (
+    (r"^([12]\d{3})$", r"\1-01"),
+    (r"^(\d{4}-\d\d)$", r"\1-01"),
+    (r"^([a-z]{3,9}\.?[- ]\d{4})$", r"1 \1"),
 )
 
 
@@ -163,7 +171,8 @@ def spelled_times(text: pa.Array, dayfirst: bool, counted: bool) -> np.ndarray:
     times["time"] = np.datetime64("NaT", "us")
     if counted:
         times["time"][:-1] = _counted_times(text)
-        text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d)$", r"\1-01")
+    for pattern, replacement in (_YEAR_AFTER_CLOCK, *(_WITHOUT_A_DAY if counted else ())):
+        text = pc.replace_substring_regex(text, pattern, replacement)
     could_be = to_numpy(pc.match_substring_regex(text, r"\d\d"))
     for date in _DATES if counted else _DATES[:-1]:
         if not len(unread := np.flatnonzero(np.isnat(times["time"][:-1]) & could_be)):

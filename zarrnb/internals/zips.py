@@ -44,7 +44,8 @@ class ZipReader(Reader):
                     entries = archive.infolist()
             except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
                 raise ValueError(
-                    f"{path!r} is neither a Zarr folder nor a complete zip file ({error})."
+                    f"{path!r} is neither a Zarr folder nor a complete zip file ({error}). "
+                    "If it is a table, convert it with materialize."
                 ) from None
         self._entries = {entry.filename: entry for entry in entries if not entry.is_dir()}
 
