@@ -76,6 +76,16 @@ def test_a_follower_that_is_read_again_and_again_states_its_cost():
     assert (1 + y_store.n_reads / 20) / 2 == pytest.approx(stated_factor(caught), rel=0.25)
 
 
+def test_a_loaded_window_states_its_cost_too():
+    data = numbered(8000, 20, 33), numbered(8000, 400, 32)
+    with pytest.warns(UserWarning, match="preshuffle") as saving:
+        state = DataLoader(data, "numpy", 32, True, memory="2MB", window=4).state_dict()
+    loader = DataLoader(data, "numpy", 32, True, memory="3MB")
+    with pytest.warns(UserWarning, match="preshuffle") as loading:
+        loader.load_state_dict(state)
+    assert stated_factor(loading) == stated_factor(saving)
+
+
 @pytest.mark.parametrize("options", [{"batch_size": 5000}, {"window": 30}], ids=str)
 def test_too_little_memory_names_the_least_that_works(options):
     def build(memory):

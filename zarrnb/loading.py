@@ -17,6 +17,7 @@ from typing import Any, Literal
 from .internals.agreement import agree, telling_hosts
 from .internals.backends import Backend
 from .internals.checks import whole_number
+from .internals.costs import warn_of_costs
 from .internals.dealing import Feed
 from .internals.orders import Sampled
 from .internals.settings import Settings, assemble, warn_of_waste
@@ -146,7 +147,7 @@ class DataLoader:
             raise ValueError("This loader has no batches: the data is empty, or all is dropped.")
         (epoch, step), feed = self._upcoming(), self._feed
         if isinstance(feed.order, Sampled):
-            feed = replace(feed, order=feed.order.preview(epoch))
+            feed = replace(feed, order=feed.order.preview())
         start = self._number(epoch, step)
         [batch] = hand_out(self._backend, feed, Cursor(start), start + 1)
         return batch
@@ -175,6 +176,8 @@ class DataLoader:
                 self._feed, self._backend = assemble(self._arrays, settings)
                 self._settings = settings
         self._cursor = Cursor(self._number(int(state["epoch"]), int(state["step"])))
+        if any(state[key] != own[key] for key in ("window", "block", "lanes")):
+            warn_of_costs(self._arrays, self._feed)
 
     def _run_to(self, stop: int) -> Iterator[Any]:
         agree(self._arrays, self._settings, self._feed, range(self._cursor.step, stop))

@@ -160,13 +160,12 @@ def _last_rows(arrays: Arrays) -> str:
     return _digest("".join(sorted(map(_digest, parts))).encode())
 
 
-def _sampled_rows(order: Sampled, epoch: int) -> str:
+def _sampled_rows(order: Sampled, epoch: int, start: int) -> str:
     if isinstance(order.sampler, list | tuple | np.ndarray):
         return _digest(np.asarray(order.sampler, np.int64).tobytes())
-    n_rows = min(order.n_samples, SAMPLED_ROWS)
-    return _digest(
-        order.checked(islice(order.preview(epoch).draw(epoch), n_rows), n_rows).tobytes()
-    )
+    n_rows = min(order.n_samples - start, SAMPLED_ROWS)
+    rows = islice(order.preview().draw(epoch, start), n_rows)
+    return _digest(order.checked(rows, n_rows).tobytes())
 
 
 def note_on(arrays: Arrays, settings: Settings, feed: Feed, steps: range | None) -> Note:
@@ -188,7 +187,8 @@ def note_on(arrays: Arrays, settings: Settings, feed: Feed, steps: range | None)
     epoch, step = divmod(steps.start, max(feed.batching.n_steps, 1))
     note |= {"the position": f"step {step} of epoch {epoch}", "the last step": steps.stop}
     if isinstance(feed.order, Sampled):
-        note["the hash of the sampler's rows"] = _sampled_rows(feed.order, epoch)
+        start = step * settings.batch_size
+        note["the hash of the sampler's rows"] = _sampled_rows(feed.order, epoch, start)
     return note
 
 

@@ -156,38 +156,43 @@ class Sampled:
     n_rows: int
     first_rows: int
     most_rows: int
-    _held: dict[int, Iterator[Any]] = field(default_factory=dict)
+    _held: dict[int, tuple[int, Iterator[Any]]] = field(default_factory=dict)  # start and rows
+    _shows: "Sampled | None" = None
     _under_way: WeakSet[_Draw] = field(default_factory=WeakSet)
 
     @property
     def _is_fixed(self) -> bool:
         return type(self.sampler) in (list, tuple, range, np.ndarray)
 
-    def draw(self, epoch: int) -> Iterator[Any]:
+    def draw(self, epoch: int, start: int) -> Iterator[Any]:
+        """The rows of `epoch`, from its `start`-th."""
         if self._is_fixed:
-            return iter(self.sampler)
+            return islice(self.sampler, start, None)
+        if self._shows:
+            rows = self._shows.draw(epoch, start)  # skipped before the tee, which would keep them
+            later, now = tee(rows)
+            self._shows._held = {epoch: (start, later)}
+            return now
         if epoch in self._held:
-            return self._held.pop(epoch)
+            first, rows = self._held.pop(epoch)
+            if first <= start:
+                return islice(rows, start - first, None)
         for earlier in self._under_way:  # a new pass may reshuffle a list that they are reading
             earlier.rest = iter(list(islice(earlier.rest, self.n_samples + 1)))
         if hasattr(self.sampler, "set_epoch"):
             self.sampler.set_epoch(epoch)
         self._under_way.add(draw := _Draw(self.sampler))
-        return iter(draw)
+        return islice(draw, start, None)
 
-    def preview(self, epoch: int) -> "Sampled":
-        """An order that shows `epoch` as this one will give it."""
-        if self._is_fixed:
-            return self
-        mine, theirs = tee(self.draw(epoch))
-        self._held = {epoch: mine}
-        return replace(self, _held={epoch: theirs})
+    def preview(self, of: "Sampled | None" = None) -> "Sampled":
+        """An order that shows an epoch as `of`, or else this one, will give it."""
+        return replace(self, _shows=of or self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_held": {}, "_under_way": WeakSet()}
+        return vars(self) | {"_held": {}, "_under_way": WeakSet(), "_shows": None}
 
     def windows(self, epoch: int, lane: int, start: int) -> Iterator[AnyWindow]:
-        draw = islice(self.draw(epoch), start, None)
+        draw = self.draw(epoch, start)
         for a, b in growing(start, self.n_samples, self.first_rows, self.most_rows):
             # Asking for one more at the end shows whether the sampler is as long as it said.
             rows = self.checked(islice(draw, b - a + (b == self.n_samples)), b - a)

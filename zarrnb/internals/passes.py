@@ -145,8 +145,6 @@ class EveryRow:
         if isinstance(loader, DataLoader):
             loader = loader._with()
             if isinstance(order := loader._feed.order, Sampled):
-                epoch = self.original._upcoming()[0]
-                held = self.original._feed.order.preview(epoch)._held
-                loader._feed = replace(loader._feed, order=replace(order, _held=held))
-                loader.set_epoch(epoch)
+                loader._feed = replace(loader._feed, order=order.preview(self.original._feed.order))
+                loader.set_epoch(self.original._upcoming()[0])
         return on_device(loader, iter(loader))
