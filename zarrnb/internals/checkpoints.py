@@ -7,7 +7,6 @@ __all__ = ['VERSION', 'MARKER', 'LITTER', 'PARTS', 'Checkpoints', 'load_params']
 
 # %% ../../notebooks/internals/checkpoints.ipynb #4e633d80
 import os
-from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -15,7 +14,7 @@ import jax
 import numpy as np
 
 from .history import Log
-from .spreading import is_key
+from .outlines import check_alike, fill, named_arrays, outline_of, shaped_like
 from ..loading import DataLoader
 
 # %% ../../notebooks/internals/checkpoints.ipynb #89099ede
@@ -72,56 +71,6 @@ def _newest(folder: Any) -> Any:
     return max(((found.step, found.path) for found in steps), default=(0, None))[1]
 
 # %% ../../notebooks/internals/checkpoints.ipynb #a5d768d3
-def _leaves(part: str, tree: Any) -> Iterator[tuple[str, list[Any], Any]]:
-    """Each array's name in the checkpoint, its description, and the array."""
-    for i, (path, leaf) in enumerate(jax.tree.leaves_with_path(tree)):
-        leaf = jax.random.key_data(leaf) if is_key(leaf) else leaf
-        where = jax.tree_util.keystr(path, simple=True, separator="/")
-        yield f"{part}_{i}", [where, list(np.shape(leaf)), str(jax.numpy.result_type(leaf))], leaf
-
-
-def _outline(tree: Any) -> Any:
-    """A structure of dicts, lists and tuples as JSON, in the order of JAX's leaves."""
-    if type(tree) is dict and all(type(key) in (str, int) for key in tree):
-        return {"dict": [[key, _outline(tree[key])] for key in sorted(tree)]}
-    if type(tree) in (list, tuple):
-        return {type(tree).__name__: [_outline(child) for child in tree]}
-    if tree is None:
-        return None
-    return "array" if isinstance(tree, jax.Array) else "other"
-
-
-def _fill(outline: Any, leaves: Iterator[Any]) -> Any:
-    if outline == "other":
-        raise ValueError(
-            "These parameters hold classes other than dict, list and tuple. "
-            "Pass like=, parameters of the same structure, such as a newly made model's."
-        )
-    if outline is None:
-        return None
-    if outline == "array":
-        return next(leaves)
-    [(kind, children)] = outline.items()
-    if kind == "dict":
-        return {key: _fill(child, leaves) for key, child in children}
-    return (list if kind == "list" else tuple)(_fill(child, leaves) for child in children)
-
-
-def _check_alike(part: str, saved: list[Any], tree: Any, where: Any) -> None:
-    own = [description for _, description, _ in _leaves(part, tree)]
-    # Optax may rename the fields of its states.
-    start = 0 if part == "params" else 1
-    differences = [(a, b) for a, b in zip(saved, own, strict=False) if a[start:] != b[start:]]
-    if differences or len(saved) != len(own):
-        theirs, ours = f"{len(saved)} arrays", str(len(own))
-        if differences:
-            theirs, ours = (f"{p!r} as {dtype}{shape}" for p, shape, dtype in differences[0])
-        raise ValueError(
-            f"{where} is from another {'model' if part == 'params' else 'optimiser'}: its {part} "
-            f"has {theirs}, and yours has {ours}. To start again, name a new folder."
-        )
-
-
 def _read_arrays(step_folder: Any, record: Any, part: str, split: dict[str, Any]) -> list[Any]:
     """The arrays of `part`, on the host unless `split` gives them a sharding."""
     ocp = _orbax()
@@ -142,15 +91,6 @@ def _read_arrays(step_folder: Any, record: Any, part: str, split: dict[str, Any]
         arrays[name] if name in arrays else np.zeros(shape, jax.numpy.dtype(dtype))
         for name, (_, shape, dtype) in described.items()
     ]
-
-
-def _shaped_like(tree: Any, arrays: list[Any]) -> Any:
-    leaves, structure = jax.tree.flatten(tree)
-    restored = (
-        jax.random.wrap_key_data(new, impl=jax.random.key_impl(old)) if is_key(old) else new
-        for old, new in zip(leaves, arrays, strict=True)
-    )
-    return jax.tree.unflatten(structure, restored)
 
 # %% ../../notebooks/internals/checkpoints.ipynb #a267a3ba
 class Checkpoints:
@@ -196,10 +136,10 @@ class Checkpoints:
             return carry
         restored = []
         for part, tree in zip(PARTS, carry, strict=True):
-            _check_alike(part, self.record["arrays"][part], tree, self.newest)
-            leaves = _leaves(part, tree)
+            check_alike(part, self.record["arrays"][part], tree, self.newest)
+            leaves = named_arrays(part, tree)
             split = {name: a.sharding for name, _, a in leaves if not a.is_fully_replicated}
-            restored.append(_shaped_like(tree, _read_arrays(self.newest, self.record, part, split)))
+            restored.append(shaped_like(tree, _read_arrays(self.newest, self.record, part, split)))
         return tuple(restored)
 
     def save(self, carry: tuple[Any, ...], log: Log) -> None:
@@ -211,7 +151,7 @@ class Checkpoints:
             self.manager = ocp.CheckpointManager(self.folder, options=options)
         items, described = {}, {}
         for part, tree in zip(PARTS, carry, strict=True):
-            leaves = list(_leaves(part, tree))
+            leaves = list(named_arrays(part, tree))
             described[part] = [description for _, description, _ in leaves]
             arrays = {
                 n: np.array(a) if a.is_fully_replicated else a for n, _, a in leaves if a.size
@@ -220,7 +160,7 @@ class Checkpoints:
                 items[part] = ocp.args.PyTreeSave(arrays)
         record = {
             "version": VERSION, "loader": self.loader.state_dict(), "log": asdict(log),
-            "arrays": described, "outline": _outline(carry[0]),
+            "arrays": described, "outline": outline_of(carry[0]),
         }  # fmt: skip
         args = ocp.args.Composite(run=ocp.args.JsonSave(record), **items)
         if not self.manager.save(log.steps, args=args):
@@ -255,6 +195,6 @@ def load_params(checkpoint: str | os.PathLike[str], *, like: Any = None) -> Any:
         raise FileNotFoundError(f"{folder} holds no checkpoint. Name the folder given to fit.")
     record = _read_record(newest)
     if like is None:
-        return _fill(record["outline"], iter(_read_arrays(newest, record, "params", {})))
-    _check_alike("params", record["arrays"]["params"], like, newest)
-    return _shaped_like(like, _read_arrays(newest, record, "params", {}))
+        return fill(record["outline"], iter(_read_arrays(newest, record, "params", {})))
+    check_alike("params", record["arrays"]["params"], like, newest)
+    return shaped_like(like, _read_arrays(newest, record, "params", {}))
