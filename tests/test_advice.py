@@ -11,6 +11,7 @@ import threading
 import numpy as np
 import pyarrow as pa
 import pytest
+import xarray as xr
 import zarr
 from arrays import counted
 from checkout import run
@@ -139,6 +140,14 @@ def test_a_few_large_chunks_among_many_small_ones_mix_poorly():
 def test_a_view_reports_the_chunks_that_are_stored():
     view = Subset(empty(4096, (64, 256), shards=(1024, 256)), slice(0, None, 7))
     assert "in chunks of 64 x 256 (64KiB), 16 to a shard" in words(advise(view, batch_size=8))
+
+
+@pytest.mark.parametrize("chunks", [None, {}])
+def test_a_report_on_xarray_data(chunks):
+    write_array("a.zarr", X[:800], chunks=100, name="x", dimension_names=["row", "column"])
+    x = xr.open_zarr("a.zarr", chunks=chunks, consolidated=False).x
+    report = advise((x if chunks is None else x * 2, Y[:800]), batch_size=8, labels=np.int64(1))
+    assert "in chunks of 100 x 256 (100KiB)" in words(report)
 
 
 def test_chunks_that_run_along_the_rows_are_named_as_the_cause():

@@ -173,6 +173,13 @@ def test_the_first_file_of_a_folder_fixes_no_type_and_no_column(read, tmp_path):
     }
 
 
+def test_the_keys_of_partitions_are_read_like_any_text(read, tmp_path):
+    for day, code in ((1, "007"), (2, "010")):
+        (folder := tmp_path / "parts" / f"day={day}" / f"code={code}").mkdir(parents=True)
+        pq.write_table(pa.table({"day": [day]}), folder / "0.parquet")
+    assert contents(read(tmp_path / "parts")) == {"day": [1, 2], "code": ["007", "010"]}
+
+
 @pytest.mark.parametrize("option", ["overwrite", "drop_unlabelled", "dayfirst"])
 def test_a_flag_is_true_or_false(read, option):
     with pytest.raises(TypeError, match=f"{option} must be True or False"):

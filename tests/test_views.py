@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 from arrays import numbered, rows_of
 
@@ -18,6 +19,7 @@ from zarrnb import (
     concat,
     materialize,
     open_array,
+    preshuffle,
     split,
     stream_chunks,
     write_array,
@@ -148,6 +150,21 @@ def test_tables_with_their_own_codes_or_statistics_are_not_joined(tmp_path):
     with pytest.raises(ValueError, match=r"datasets\[1\].*like="):
         concat([tmp_path / "first", tmp_path / "renamed"])
     assert len(concat([first, tmp_path / "first", tmp_path / "unseen"])) == 120
+
+
+def test_a_shuffled_copy_of_time_windows_is_not_split(tmp_path):
+    preshuffle(TimeWindows(np.arange(20), 3), tmp_path / "copy")
+    with pytest.raises(ValueError, match="would leak frames"):
+        split(tmp_path / "copy", [0.5, 0.5], by="row")
+
+
+@pytest.mark.parametrize("chunks", [None, {}])
+def test_a_source_that_xarray_reads_is_not_replaced_by_its_copy(tmp_path, chunks):
+    xr.Dataset({"t": ("time", np.arange(20))}).to_zarr(tmp_path / "a", consolidated=False)
+    preshuffle(xr.open_zarr(tmp_path / "a", consolidated=False), tmp_path / "b")
+    data = xr.open_zarr(tmp_path / "b", chunks=chunks, consolidated=False)
+    with pytest.raises(ValueError, match="holds the source"):
+        preshuffle(data if chunks is None else data * 2, tmp_path / "b", overwrite=True)
 
 
 def test_a_table_and_its_path_are_the_same_data(tmp_path):

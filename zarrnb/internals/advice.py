@@ -9,6 +9,8 @@ __all__ = ['advise', 'inspect_store']
 import os
 from typing import Any
 
+import numpy as np
+
 from .checks import whole_number
 from .copy_advice import copy_memory, is_shuffled_copy
 from .findings import Findings
@@ -26,6 +28,7 @@ from ..pairing import Arrays, arrays_of
 def _labels_in(arrays: Arrays, labels: Any) -> Source:
     """The array that `labels` names in the data, or that it is."""
     by_path = dict(zip(arrays.tree.paths(), arrays.sources, strict=True))
+    labels = labels.item() if isinstance(labels, np.generic) else labels
     if isinstance(labels, str | int) and f"[{labels!r}]" in by_path:
         labels = by_path[f"[{labels!r}]"]
     elif isinstance(labels, int) or (

@@ -15,30 +15,36 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from .cf import Unpacked
 from .places import Place
 from .sizes import format_bytes
 from .sources import Source
 from .stored import ZarrSource
 from .structures import COPY_KEY, COPY_VERSION
+from .views import Over
 from .workspaces import is_free, names_in
 from .workspaces import local_folder as local_folder
 
 # %% ../../notebooks/internals/copy_places.ipynb #e20a1f5d
 def origins(source: Source) -> Iterator[Source]:
-    """The arrays at the bottom of `source`, under all views and decoding."""
-    below = getattr(source, "parts", None) or getattr(source, "origins", None)
-    below = [source.raw] if hasattr(source, "raw") else below
-    for part in below or ():
-        yield from origins(part)
-    if not below:
+    """The arrays under all views and decoding of `source`. An xarray variable counts as one."""
+    if isinstance(source, Unpacked):
+        yield from origins(source.raw)
+    elif isinstance(source, Over):
+        for part in source.parts:
+            yield from origins(part)
+    else:
         yield source
 
 
-def _folder_of(source: Source) -> Path | None:
-    if not isinstance(source, ZarrSource):
-        return None
-    label = Place(source.array.store, source.array.path).label  # type: ignore[arg-type]
-    return Path(label).resolve() if os.path.isabs(label) else None
+def _folders_of(source: Source) -> Iterator[Path]:
+    """The local folders that `source` reads, through xarray too."""
+    for origin in origins(source):
+        for read in getattr(origin, "origins", [origin]):
+            if isinstance(read, ZarrSource):
+                label = Place(read.array.store, read.array.path).label  # type: ignore[arg-type]
+                if os.path.isabs(label):
+                    yield Path(label).resolve()
 
 
 def _is_zarr(folder: Path) -> bool:
@@ -47,13 +53,13 @@ def _is_zarr(folder: Path) -> bool:
 
 def check_apart(store: Path, scratch: Path | None, sources: Sequence[Source]) -> None:
     """Raise unless writing to `store` and `scratch` leaves every existing store as it is."""
-    for folder in {_folder_of(origin) for source in sources for origin in origins(source)}:
-        if folder and folder.is_relative_to(store):
+    for folder in {folder for source in sources for folder in _folders_of(source)}:
+        if folder.is_relative_to(store):
             raise ValueError(
                 f"{store} holds the source, which is never changed. Choose another path."
             )
-    for name, folder in (("store", store.parent), ("scratch", scratch)):
-        if folder and (around := [it for it in (folder, *folder.parents) if _is_zarr(it)]):
+    for name, place in (("store", store.parent), ("scratch", scratch)):
+        if place and (around := [it for it in (place, *place.parents) if _is_zarr(it)]):
             raise ValueError(
                 f"{name} lies inside the Zarr store {around[-1]}, which writing there would "
                 "change. Choose a path outside it."

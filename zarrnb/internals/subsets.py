@@ -20,7 +20,7 @@ from .layout import leader
 from .ranges import Rows, expand, lengths, merge, offsets
 from .runs import Runs, coarsened
 from .sources import Indexed, Source
-from .views import chosen, has_frames
+from .views import WINDOWS_KEY, chosen, has_frames
 from ..pairing import ArrayDataset, Arrays, arrays_of
 from ..shuffling import mix, random_order
 
@@ -131,7 +131,7 @@ def split(
     if (seed := seed_number(seed)) and by == "order":
         raise ValueError("A split in order is not random. Leave seed out.")
     arrays = arrays_of(data)
-    if any(has_frames(source) for source in arrays.sources):
+    if any(has_frames(source) or WINDOWS_KEY in source.attrs for source in arrays.sources):
         raise ValueError(
             "Time windows share frames, so splitting them would leak frames from one part into "
             "another. Split first, in order, with split(data, fractions, by='order'), and then "

@@ -34,24 +34,26 @@ def _first_block(table: Input) -> Block:
     raise ValueError(f"{table.header.source} has no rows of data.")
 
 
-def _gap_words(
-    table: Input, chosen: ChosenColumns, spill: Spill, column: InputColumn, known: Any
-) -> InputColumn:
-    """`column` with every word that marks a gap among its categories."""
-    if (
-        column.stype != "categorical"
-        or not table.separator
-        or column.position in chosen.exact_missing
-    ):
-        return column
+def _with_gap_words(
+    columns: list[InputColumn], chosen: ChosenColumns, spill: Spill, like: Schema | None
+) -> list[InputColumn]:
+    """The columns of a text file, each with every word that marks a gap among its categories."""
+    trained = {column.name: column.categories for column in like.columns} if like else {}
     among_numbers = {
         word
         for other in chosen.fields
         for word in spill.gap_words[other.position]
         if other.position not in chosen.exact_missing
     }
-    words = set(gap_words(spill.tallies[column.position], among_numbers)).difference(known)
-    return replace(column, missing=tuple(sorted(words.union(column.missing))))
+
+    def completed(column: InputColumn) -> InputColumn:
+        if column.stype != "categorical" or column.position in chosen.exact_missing:
+            return column
+        words = set(gap_words(spill.tallies[column.position], among_numbers))
+        words.difference_update(trained.get(column.name, ()))
+        return replace(column, missing=tuple(sorted(words.union(column.missing))))
+
+    return [completed(column) for column in columns]
 
 
 def _parse(
@@ -59,7 +61,6 @@ def _parse(
 ) -> tuple[list[InputColumn], Spill, dict[str, Any]]:
     given = {"numerical": options.decimal, "timestamp": options.dayfirst}
     usual = {s: like.styles[s] if like and given[s] is None else given[s] for s in STYLES}
-    trained = {c.name: c.categories for c in like.columns} if like else {}
 
     def attempt(columns: list[InputColumn]) -> Spill:
         spill = spill_columns(
@@ -85,7 +86,8 @@ def _parse(
     ):
         columns, usual = survey(table, block, columns, given, usual)
         spill = attempt(columns)
-    columns = [_gap_words(table, chosen, spill, c, trained.get(c.name, ())) for c in columns]
+    if table.separator:
+        columns = _with_gap_words(columns, chosen, spill, like)
     target_labels = spill.tallies.get(columns[-1].position) if options.drop_unlabelled else None
     if target_labels and any(text.strip() in columns[-1].missing for text in target_labels.drafts):
         spill = attempt(columns)

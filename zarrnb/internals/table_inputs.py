@@ -142,16 +142,26 @@ def _counting_order(name: str) -> list[Any]:
 
 
 def _dataset(path: Path, kind: str) -> Any:
-    """A file, or the files of a folder with all the columns that any of them has."""
+    """A file, or all the columns of a folder's files and of its `key=value` folders."""
     import pyarrow.dataset as ds  # Imported late: it loads pandas, which text files do not need.
 
     if not path.is_dir():
         return ds.dataset(path, format=kind)
-    found = ds.dataset(path, format=kind, partitioning="hive")
-    files = sorted(found.get_fragments(), key=lambda file: _counting_order(file.path))
-    schemas = [found.schema, *(file.physical_schema for file in files)]
-    schema = pa.unify_schemas(schemas, promote_options="permissive")
-    return ds.FileSystemDataset(files, schema, found.format, found.filesystem)
+    files = sorted(ds.dataset(path, format=kind).files, key=_counting_order)
+    if not files:
+        raise ValueError(f"{path} is a folder with no Parquet files. Pass the path of a file.")
+    schema = pa.unify_schemas(list(map(pq.read_schema, files)), promote_options="permissive")
+    folders = (part for file in files for part in Path(file).relative_to(path).parent.parts)
+    names = dict.fromkeys(part.partition("=")[0] for part in folders if "=" in part)
+    # The values of keys are read as text, since Arrow would take the code 007 for the number 7.
+    keys = pa.schema([(name, pa.string()) for name in names if name not in schema.names])
+    return ds.dataset(
+        files,
+        pa.unify_schemas([schema, keys]),
+        kind,
+        partitioning=ds.HivePartitioning(keys),
+        partition_base_dir=path.as_posix(),
+    )
 
 
 def _columnar_input(path: Path, kind: str) -> Input:
@@ -161,8 +171,6 @@ def _columnar_input(path: Path, kind: str) -> Input:
         dataset = _dataset(path, kind)
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{path.name} cannot be read as {kind}: {error}") from error
-    if not dataset.files:
-        raise ValueError(f"{path} is a folder with no Parquet files. Pass the path of a file.")
     files, rows = tuple(map(Path, dataset.files)), _block_rows(dataset.schema)
 
     def batches() -> Iterator[pa.RecordBatch]:

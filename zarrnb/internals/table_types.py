@@ -161,6 +161,8 @@ def guess(block: Block, columns: Sequence[InputColumn]) -> list[InputColumn]:
         text, _ = mark_gaps(values_of(block, column)[:GUESS_ROWS], column.missing)
         if plain_numbers(text) is not None and not has_leading_zeros(text):
             return "numerical"
+        if not pc.any(pc.match_substring_regex(text, r"(?i)\d|inf")).as_py():
+            return "categorical"
         return _likely_stype(column, _examine(block, column, GUESS_ROWS))
 
     return [replace(column, stype=guess_one(column)) for column in columns]
