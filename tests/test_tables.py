@@ -3,6 +3,7 @@
 import csv
 import decimal
 import pickle
+import re
 from datetime import timedelta
 from functools import partial
 
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from checkout import ROOT
 
 from zarrnb import DataLoader, Subset, concat, materialize, split
 from zarrnb.internals import table_parsing, table_stats
@@ -369,3 +371,11 @@ def test_names_stay_text_and_the_picture_is_bounded(make, tmp_path):
     assert "Not shown: 171 numerical" in picture.caption and len(picture.svg) < 30_000
     assert set(table.to_pandas()) == set(rows)
     assert [path.name for path in tmp_path.iterdir()] == ["0.zarr"]
+
+
+def test_a_table_has_no_public_member_that_the_manual_lacks(make):
+    manual = (ROOT / "docs/tables.md").read_text(encoding="utf-8")
+    section = manual.partition("| member | gives |")[2].partition("\n\n")[0]
+    cells = " ".join(line.split("|")[1] for line in section.splitlines()[2:])
+    public = {name for name in dir(make({"x": [1, 2]})) if not name.startswith("_")}
+    assert public == set(re.findall(r"`(\w+)", cells))
