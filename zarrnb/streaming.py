@@ -69,7 +69,7 @@ def open_array(
     assert isinstance(opened, Source)
     return opened
 
-
+# %% ../notebooks/01_streaming.ipynb #441f3f61
 def open_group(
     source: Any,
     names: Sequence[str] | None = None,

@@ -121,7 +121,7 @@ def open_table(store: Any, *, storage_options: Mapping[str, Any] | None = None) 
     """
     return Table(store, storage_options)
 
-# %% ../notebooks/06_tables.ipynb #a12fce2c
+
 def materialize(
     source: Any,
     store: str | os.PathLike,

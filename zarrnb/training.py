@@ -49,7 +49,7 @@ def train_step(
     """One update of `(params, opt_state, key)`, and the batch's totals from before it."""
     params, opt_state, key = carry
     step_key = None
-    if key_parameter(loss):
+    if key_parameter(loss):  # the carry holds the key as plain integers, which can be saved
         keys = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"))
         key, step_key = jax.random.key_data(keys[0]), keys[1]
 
@@ -79,10 +79,8 @@ def compile_step(
 # %% ../notebooks/05_training.ipynb #b9f1d156
 def measurer(metric: Metric, loader: Any, name: str = "loader") -> Callable[[Any], Any]:
     """A function from parameters to the mean of `metric` over `loader`, compiled once."""
-    rows, compiled = (
-        EveryRow(loader, name),
-        cache(lambda home: jit_at(home, partial(totals, metric))),
-    )
+    rows = EveryRow(loader, name)
+    compiled = cache(lambda home: jit_at(home, partial(totals, metric)))
 
     def measure(params: Any) -> Any:
         with closing(rows.batches()) as stream:
