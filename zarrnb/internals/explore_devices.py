@@ -134,8 +134,9 @@ def explore_devices(data: Any = None, *, batch_size: int | None = None) -> Explo
         picture, with `.svg`, `.caption` and `.save(path)`.
 
     Example:
-        >>> explore_devices().picture().caption[:55]
-        'Step 2, the last, has 11 rows for 8 devices on 2 hosts.'
+        >>> explorer = explore_devices(np.arange(100), batch_size=32).at(hosts=4, devices=2)
+        >>> explorer.picture().caption.split(". ")[0]
+        'Step 3, the last, has 4 rows for 8 devices on 4 hosts'
     """
     if data is None:
         scene = scene_of(blank((43, 8), (4, 8)), 16 if batch_size is None else batch_size)

@@ -127,8 +127,9 @@ def explore_pairing(data: Any = None, *, batch_size: int | None = None) -> Explo
         ValueError: There is only one array.
 
     Example:
-        >>> explore_pairing().at(orders="one shared order").picture().caption[-19:]
-        '8 of 8 pairs right.'
+        >>> x, y = (write_array(None, np.arange(24), chunks=rows) for rows in (4, 6))
+        >>> explore_pairing((x, y)).at(orders="an order each")
+        Do the rows still belong together?
     """
     if data is None:
         data = {"x": blank((24, 8), (4, 8)), "y": blank((24,), (6,))}

@@ -202,8 +202,9 @@ def explore_reads(data: Any = None, *, batch_size: int | None = None) -> Explore
         picture, with `.svg`, `.caption` and `.save(path)`.
 
     Example:
-        >>> explore_reads().at(pattern="in order").picture().caption[:35]
-        'Step 0 wants 256 rows from 1 chunk.'
+        >>> explorer = explore_reads(write_array(None, np.zeros((4096, 8)), chunks=64))
+        >>> explorer.at(pattern="in order").picture().caption.split(". ")[0]
+        'Step 0 wants 256 rows from 4 chunks'
     """
     scene = scene_of(blank((2**16, 64), (256, 64)) if data is None else data, batch_size)
     if data is None:

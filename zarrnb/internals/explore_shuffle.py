@@ -184,8 +184,9 @@ def explore_shuffle(
         ValueError: `labels` is not one value for each row.
 
     Example:
-        >>> explore_shuffle().at(window=64).picture().caption[:35]
-        'With 64 of 125 chunks in a window, '
+        >>> images = write_array(None, np.zeros((4000, 8)), chunks=32)
+        >>> explore_shuffle(images, labels=np.arange(4000) // 400).at(window=64)
+        How well is each batch mixed?
     """
     if data is None:
         scene = scene_of(

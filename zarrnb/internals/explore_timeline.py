@@ -220,8 +220,9 @@ def explore_timeline(
         picture, with `.svg`, `.caption` and `.save(path)`.
 
     Example:
-        >>> ">0%<" in explore_timeline().at(concurrency=8).picture().svg
-        True
+        >>> loader = DataLoader(write_array(None, np.zeros(4096), chunks=64), batch_size=64)
+        >>> explore_timeline(loader, step_s=0.005).at(concurrency=8)
+        Is the accelerator waiting?
     """
     if not 0 < step_s < math.inf:
         raise ValueError(f"step_s must be a positive number of seconds, not {step_s!r}.")
