@@ -1,6 +1,7 @@
 """`quarto render` builds the site without a warning, and the site works in Chromium."""
 
 import os
+import re
 import shutil
 import sys
 import threading
@@ -122,6 +123,31 @@ def test_the_sidebar_reaches_every_page(page, address):
 
 def test_the_reference_has_every_public_name(site):
     assert set(zarrnb.__all__) <= Links(site / "docs/reference.html").ids
+
+
+def test_the_reference_has_inherited_methods_and_no_plumbing(site):
+    path = site / "docs/reference.html"
+    assert {"Table.ids", "Table.to_pandas", "Table.write_predictions"} <= Links(path).ids
+    assert not re.search(r"read_into|OnError|ShuffledCopy", path.read_text(encoding="utf-8"))
+
+
+def test_a_lesson_folds_long_cells_and_leaves_docstrings_to_the_reference(page):
+    page.goto("notebooks/04_loading.html")
+    cell = page.locator("details.folded", has_text="class DataLoader")
+    assert not cell.locator("pre").is_visible()
+    cell.locator("summary").click()
+    assert "def peek" in cell.inner_text()
+    assert "Args:" not in cell.inner_text()
+    page.get_by_text("DataLoader in the reference").click()
+    page.wait_for_url("**/docs/reference.html#DataLoader")
+
+
+def test_a_reports_code_is_legible_in_the_dark(page):
+    page.emulate_media(color_scheme="dark")
+    page.goto("notebooks/08_your_store.html")
+    is_light = "pre => getComputedStyle(pre).color.match(/\\d+/)[0] > 128"
+    code = page.locator(".cell-output-display pre", has_text="zarrnb.DataLoader").first
+    page.wait_for_function(is_light, arg=code.element_handle())
 
 
 def test_the_build_fails_for_a_public_name_that_the_reference_lacks(tmp_path):

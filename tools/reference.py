@@ -25,6 +25,8 @@ TASKS = {
 }
 HEADINGS = {"parameters": "Arguments", "examples": "Example"}
 LINE_WIDTH = 80
+# The methods of these classes serve the loader. Only what their docstrings list is public.
+NO_PUBLIC_METHODS = {"Source"}
 
 
 def prose(text: str) -> str:
@@ -38,7 +40,15 @@ def code(text: str) -> str:
     return f"```python\n{text}\n```"
 
 
-def signature(name: str, parameters: list[griffe.Parameter], returns: object) -> str:
+def is_telling(annotation: str | griffe.Expr | None) -> bool:
+    """Whether a type helps a reader: it is not `Any`, and names nothing that is private."""
+    parts = annotation.iterate(flat=True) if isinstance(annotation, griffe.Expr) else ()
+    paths = [part.canonical_path for part in parts if isinstance(part, griffe.ExprName)]
+    own = {path.rpartition(".")[2] for path in paths if path.startswith("zarrnb.")}
+    return str(annotation) not in ("None", "Any") and own <= set(zarrnb.__all__)
+
+
+def signature(name: str, parameters: list[griffe.Parameter], returns: griffe.Expr | None) -> str:
     """The call with its defaults, on one line if it fits and otherwise a line an argument."""
     kinds, parts = griffe.ParameterKind, []
     for parameter in parameters:
@@ -46,13 +56,13 @@ def signature(name: str, parameters: list[griffe.Parameter], returns: object) ->
         if parameter.kind is kinds.keyword_only and not any(part[0] == "*" for part in parts):
             parts.append("*")
         part = stars + parameter.name
-        annotated = str(parameter.annotation) not in ("None", "Any")
+        annotated = is_telling(parameter.annotation)
         if annotated:
             part += f": {parameter.annotation}"
         if parameter.default is not None and not stars:
             part += f"{' = ' if annotated else '='}{parameter.default}"
         parts.append(part)
-    arrow = "" if str(returns) in ("None", "Any") else f" -> {returns}"
+    arrow = f" -> {returns}" if is_telling(returns) else ""
     if len(line := f"{name}({', '.join(parts)}){arrow}") <= LINE_WIDTH:
         return line
     return f"{name}(\n" + "".join(f"    {part},\n" for part in parts) + f"){arrow}"
@@ -67,7 +77,7 @@ def section_text(section: griffe.DocstringSection) -> str:
         blocks = (code(text) if part.value == "examples" else prose(text) for part, text in value)
         return heading + "\n\n".join(blocks)
     if kind == "admonition":
-        is_code = value.kind.startswith("example") and "```" not in value.description
+        is_code = value.kind.startswith("example") and value.description[0] != "`"
         return heading + (code if is_code else prose)(value.description)
     if kind in ("returns", "yields"):
         return heading + prose("\n".join(item.description for item in value))
@@ -92,8 +102,9 @@ def entry(item: griffe.Object, name: str, level: int) -> list[str]:
         "google", warnings=False, returns_multiple_items=False, returns_named_value=False
     )
     blocks += map(section_text, sections)
-    if item.is_class:
-        for member in item.members.values():
+    if item.is_class and name not in NO_PUBLIC_METHODS:
+        inherited = [alias.final_target for alias in item.inherited_members.values()]
+        for member in [*item.members.values(), *inherited]:
             if not member.is_alias and not member.name.startswith("_") and member.docstring:
                 blocks += entry(member, f"{name}.{member.name}", level + 1)
     return blocks

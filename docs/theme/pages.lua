@@ -14,27 +14,90 @@ function CodeBlock(block)
   return block
 end
 
-local function count_if_only_imports(code)
+local function folded(summary, content)
+  local open = '<details class="folded"><summary>' .. summary .. "</summary>"
+  return { pandoc.RawBlock("html", open), content, pandoc.RawBlock("html", "</details>") }
+end
+
+local function count_imports(code)
   local n = 0
-  for line in code:gsub("%b()", ""):gmatch("[^\n]+") do
-    if not (line:match("^import ") or line:match("^from %S+ import ")) then
-      return 0
+  for line in code:gmatch("[^\n]+") do
+    if line:match("^import ") or line:match("^from %S+ import ") then
+      n = n + 1
     end
-    n = n + 1
   end
   return n
 end
 
--- The cell that names the module is only for nbdev, and a long list of imports is folded.
-function Div(cell)
-  if cell.attributes["default_exp"] then
-    return {}
+-- The functions and classes that a cell defines, each with its source.
+local function definitions(code)
+  local found = pandoc.List()
+  for line in code:gmatch("[^\n]*") do
+    local name = line:match("^def ([%w_]+)") or line:match("^class ([%w_]+)")
+    if name then
+      found:insert({ name = name, source = "" })
+    elseif #found > 0 then
+      found[#found].source = found[#found].source .. line .. "\n"
+    end
   end
-  local code = cell.classes:includes("cell") and cell.content[1]
-  if code and code.t == "CodeBlock" and count_if_only_imports(code.text) > 3 then
-    local label = cell.attributes["export"] and "The module's imports" or "The lesson's imports"
-    local open = '<details class="imports"><summary>' .. label .. "</summary>"
-    return { pandoc.RawBlock("html", open), cell, pandoc.RawBlock("html", "</details>") }
+  return found
+end
+
+local function has_sections(text)
+  return text:match("\n +Args:\n") or text:match("\n +Attributes:\n") or text:match("\n +Example:\n")
+end
+
+local function is_folded_in_jupyter(cell)
+  for _, value in pairs(cell.attributes) do
+    if value:match('"source_hidden":true') then
+      return true
+    end
+  end
+  return false
+end
+
+-- A public name's docstring is in the reference, so a lesson shows its first line and a link.
+local function exported(cell, code)
+  local names, label = pandoc.List(), pandoc.Inlines({ pandoc.Span("in the package") })
+  for _, each in ipairs(definitions(code.text)) do
+    names:insert("<code>" .. each.name .. "</code>")
+    if has_sections(each.source) then
+      local target = "../docs/reference.md#" .. each.name
+      label:insert(pandoc.Link(each.name .. " in the reference", target))
+    end
+  end
+  code.text = code.text:gsub('"""(.-)"""', function(docstring)
+    return has_sections(docstring) and '"""' .. docstring:match("[^\n]*") .. '"""'
+  end)
+  local heading = pandoc.Div(pandoc.Plain(label), { class = "exported" })
+  if is_folded_in_jupyter(cell) then
+    return { heading, table.unpack(folded(table.concat(names, ", "), cell)) }
+  end
+  return { heading, cell }
+end
+
+-- A wiped progress bar leaves a blank output, and columns must scroll where sentences wrap.
+local function printed(output, text)
+  if not text:match("%S") then
+    return {}
+  elseif text:match("█") or (text:match("\n") and text:match("%S  +%S")) then
+    output.classes:insert("columns-kept")
+    return output
+  end
+end
+
+function Div(div)
+  local code = div.content[1]
+  if div.attributes["default_exp"] then
+    return {} -- the cell that names the module is only for nbdev
+  elseif not code or code.t ~= "CodeBlock" then
+    return nil
+  elseif div.classes:includes("cell-output") then
+    return printed(div, code.text)
+  elseif div.classes:includes("cell") and count_imports(code.text) > 3 then
+    return folded(div.attributes["export"] and "The module's imports" or "The lesson's set-up", div)
+  elseif div.attributes["export"] then
+    return exported(div, code)
   end
 end
 
