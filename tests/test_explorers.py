@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -21,7 +22,9 @@ from zarrnb import (
     explore_reads,
     explore_shuffle,
     explore_timeline,
+    materialize,
     open_array,
+    open_table,
 )
 from zarrnb.internals import explore_timeline as timeline
 from zarrnb.internals.counting import CountingStore
@@ -149,6 +152,12 @@ def test_drawn_pairs_are_what_one_loader_and_two_loaders_give():
     assert "0 of 8" in words_of(explore_pairing().picture().svg)
 
 
+def test_the_caption_says_why_one_window_hides_the_pairing_bug():
+    explorer = explore_pairing()
+    assert "8 of 8 pairs right. A window that holds all" in explorer.at(window=6).picture().caption
+    assert "hides" not in explorer.picture().caption
+
+
 @pytest.mark.parametrize(("hosts", "lanes"), [(1, None), (2, None), (4, None), (2, 4)])
 @pytest.mark.parametrize("step", [0, -1])
 def test_drawn_slots_are_those_that_each_host_gets(hosts, lanes, step):
@@ -221,6 +230,23 @@ def test_sources_and_loaders_show_their_size_and_read_nothing(layout):
         assert any(size in words for words in words_of(loader_picture(loader)))
     assert "<img" in loader._repr_html_()
     assert store.n_reads == 0
+
+
+def test_a_table_is_drawn_without_a_read(tmp_path):
+    materialize({"price": [1.5, None], "town": ["a", "b"]}, tmp_path / "table")
+    store = CountingStore(tmp_path / "table")
+    table = open_table(store)
+    store.reset()
+    assert "<img" in table._repr_html_()
+    assert store.n_reads == 0
+
+
+@pytest.mark.parametrize("explore", EXPLORERS)
+def test_a_billion_rows_are_drawn_quickly(explore):
+    data = blank((10**9, 24), (4096, 24)), blank((10**9,), (10**5,))
+    start = time.thread_time()  # not the wall clock, which a busy machine would stretch
+    explore(data).picture()
+    assert time.thread_time() - start < 3
 
 
 VIEWS = {

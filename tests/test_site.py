@@ -22,6 +22,7 @@ PAGES = sorted(
     path.relative_to(ROOT).with_suffix(".html").as_posix() for path in [*LESSONS, *SOURCES]
 )
 PHONE = {"width": 375, "height": 740}
+IS_DARK = "getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0] < 128"
 
 
 @pytest.fixture(scope="module")
@@ -142,14 +143,6 @@ def test_a_lesson_folds_long_cells_and_leaves_docstrings_to_the_reference(page):
     page.wait_for_url("**/docs/reference.html#DataLoader")
 
 
-def test_a_reports_code_is_legible_in_the_dark(page):
-    page.emulate_media(color_scheme="dark")
-    page.goto("notebooks/08_your_store.html")
-    is_light = "pre => getComputedStyle(pre).color.match(/\\d+/)[0] > 128"
-    code = page.locator(".cell-output-display pre", has_text="zarrnb.DataLoader").first
-    page.wait_for_function(is_light, arg=code.element_handle())
-
-
 def test_the_build_fails_for_a_public_name_that_the_reference_lacks(tmp_path):
     code = f"""
 import runpy, zarrnb
@@ -191,6 +184,18 @@ def test_a_page_fits_a_phone_and_its_explorers_respond(page, name):
         assert len(set(seen[1:])) == 2
 
 
+@pytest.mark.parametrize("name", PAGES)
+def test_no_text_is_dark_on_a_dark_page(page, name):
+    page.emulate_media(color_scheme="dark")
+    page.goto(name)
+    page.wait_for_function(IS_DARK)
+    dark_texts = """all => all
+        .filter(each => [...each.childNodes].some(node => node.nodeValue?.trim()))
+        .filter(each => getComputedStyle(each).color.match(/\\d+/g).slice(0, 3).every(n => n < 128))
+        .map(each => each.textContent)"""
+    assert not page.locator("main *:visible").evaluate_all(dark_texts)
+
+
 def test_search_finds_a_public_name(page):
     page.goto("notebooks/index.html")
     page.locator("#quarto-search button").first.click()
@@ -201,9 +206,8 @@ def test_search_finds_a_public_name(page):
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_the_theme_follows_the_system_and_the_switch(page, scheme):
-    is_dark = "getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0] < 128"
     page.emulate_media(color_scheme=scheme)
     page.goto("notebooks/index.html")
-    page.wait_for_function(f"dark => ({is_dark}) == dark", arg=scheme == "dark")
+    page.wait_for_function(f"dark => ({IS_DARK}) == dark", arg=scheme == "dark")
     page.locator(".quarto-color-scheme-toggle").click()
-    page.wait_for_function(f"dark => ({is_dark}) == dark", arg=scheme != "dark")
+    page.wait_for_function(f"dark => ({IS_DARK}) == dark", arg=scheme != "dark")

@@ -90,6 +90,9 @@ function Div(div)
   local code = div.content[1]
   if div.attributes["default_exp"] then
     return {} -- the cell that names the module is only for nbdev
+  elseif code and code.t == "RawBlock" and code.text:match("Not solved yet") then
+    local link = pandoc.Link("run the lesson", "index.ipynb#run-it")
+    return pandoc.Div(pandoc.Plain({ "To have your answer checked, ", link, "." }), { class = "unsolved" })
   elseif not code or code.t ~= "CodeBlock" then
     return nil
   elseif div.classes:includes("cell-output") then

@@ -94,6 +94,8 @@ def pairing_figure(
         )
     parts.append(svg.tiles(BOTTOM + 60, numbers))
     caption = _caption(orders, n_right, len(rows), other_chunk_rows == scene["chunk_rows"])
+    if orders == APART and all(window >= grid.n_chunks for grid in grids):
+        caption += " A window that holds all the rows hides the bug, until the data grows."
     caption += f" The first {n_shown} are shown." if n_shown < len(rows) else ""
     return svg.picture("Do the rows still belong together?", BOTTOM + 116, parts, caption)
 
