@@ -1,0 +1,54 @@
+"""Large batches reuse memory, but never any that the caller can still reach."""
+
+import gc
+import tracemalloc
+
+import jax
+import numpy as np
+import pytest
+
+from zarrnb import DataLoader
+from zarrnb.internals.recycling import RECYCLED_FROM_BYTES
+
+VALUES = np.arange(24 * RECYCLED_FROM_BYTES // 4, dtype="i4").reshape(96, -1)
+BATCH_ROWS = 4
+
+
+def as_tensor(batch):
+    return pytest.importorskip("torch").from_numpy(batch)
+
+
+HOLDERS = {
+    "itself": lambda batch: batch,
+    "a view of a view": lambda batch: batch.T[:].T,
+    "a memoryview": memoryview,
+    "DLPack": np.from_dlpack,
+    "a JAX array": jax.device_put,
+    "a tensor": as_tensor,
+}
+
+
+@pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
+def test_a_batch_stays_as_it_was_while_anything_refers_to_it(hold):
+    batches = enumerate(DataLoader(VALUES, "numpy", BATCH_ROWS))
+    held = {step: hold(batch) for step, batch in batches if step % 3 == 0}
+    for step, holder in held.items():
+        assert np.array_equal(np.asarray(holder), VALUES[step * BATCH_ROWS :][:BATCH_ROWS])
+
+
+def test_a_dropped_batch_gives_its_memory_to_a_later_one():
+    batches = DataLoader(VALUES, "numpy", BATCH_ROWS, num_workers=0)
+    # Holding the blocks, though not their leases, keeps the C library from reusing addresses.
+    blocks = [batch.base.base.obj for batch in batches]
+    assert len(set(map(id, blocks))) <= 6 < len(blocks)
+
+
+def test_a_kept_batch_does_not_keep_the_spare_memory():
+    tracemalloc.start()
+    try:
+        *_, last = DataLoader(VALUES, "numpy", BATCH_ROWS)
+        del _
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < 1.9 * last.nbytes
+    finally:
+        tracemalloc.stop()
