@@ -17,6 +17,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 FAULTS = [500, 503, 429, "reset", "cut", "stall", "stall in body"]
+ODD_RANGES = ["unclipped", "capped", "no total"]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -53,14 +54,16 @@ class Handler(BaseHTTPRequestHandler):
     def send_file(self, key, fault):
         data, status, headers = (self.server.root / key).read_bytes(), 200, {}
         wanted = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))
-        if wanted and self.server.ranges in ("all", wanted[1] and "no suffix"):
+        if wanted and self.server.ranges in ("all", wanted[1] and "no suffix", *ODD_RANGES):
             size, (first, last) = len(data), wanted.groups()
             start = int(first) if first else max(size - int(last), 0)
             stop = min(int(last) + 1, size) if first and last else size
-            if start >= size:
+            if start >= size or (self.server.ranges == "unclipped" and int(last) >= size):
                 return self.answer(416, b"")
+            stop = min(stop, start + 16) if self.server.ranges == "capped" else stop
             data, status = data[start:stop], 206
-            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+            total = "*" if self.server.ranges == "no total" else size
+            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{total}"
         if self.command == "GET":
             self.server.sent.append((key, len(data)))
         self.answer(status, data, headers, len(data) // 2 if fault else None)

@@ -11,7 +11,7 @@ import xarray as xr
 import zarr
 from obstore.store import HTTPStore, S3Store
 from reading import assert_reads, assert_same, epoch
-from servers import file_server, seaweed
+from servers import ODD_RANGES, file_server, seaweed
 from zarr.codecs import TransposeCodec
 from zarr.storage import FsspecStore, ObjectStore, WrapperStore
 
@@ -124,6 +124,24 @@ def test_a_shard_is_read_in_parts_and_its_index_once(server, path, ranges):
     server.sent.clear()
     assert_same(source[8:40], noise[8:40])
     assert len(server.sent) == 2  # the index, and eight chunks together
+
+
+@pytest.mark.parametrize("ranges", ["all", "none", *ODD_RANGES])
+def test_whole_chunks_arrive_whatever_a_server_makes_of_ranges(server, ranges):
+    write_array(server.root / "y", VALUES, chunks=32)
+    source, server.ranges = open_array(f"{server.url}/y"), ranges
+    assert_same(epoch(source), VALUES)
+    server.requests.clear()
+    assert_same(epoch(source), VALUES)
+    assert ["Range" in headers for _, _, headers in server.requests] == [ranges == "all"] * 8
+
+
+@pytest.mark.parametrize("content", [b"", bytes(10**5)], ids=["empty", "far too long"])
+def test_a_remote_chunk_of_an_impossible_size_is_named(server, content):
+    write_array(server.root / "y", VALUES, chunks=32)
+    (server.root / "y/c/2/0").write_bytes(content)
+    with pytest.raises(OSError, match="Cannot read chunk 'c/2/0'"):
+        epoch(f"{server.url}/y")
 
 
 def test_a_server_that_ignores_ranges_serves_chunks_but_not_shards(server):

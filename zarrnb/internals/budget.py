@@ -16,7 +16,7 @@ from .sources import Source, stored_of
 from .workers import default_threads
 
 # %% ../../notebooks/internals/budget.ipynb #a6fc1aac
-READ_BYTES = {False: 16 * MIB, True: MIB}  # the most in one read: local, remote
+READ_BYTES = {False: 16 * MIB, True: 2 * MIB}  # the most in one read: local, remote
 DEAL_BYTES = 2 * MIB
 STRAIGHT_WINDOW_BYTES = 4 * MIB
 AHEAD_BYTES = {False: 8 * MIB, True: 64 * MIB}  # small windows to read ahead: local, remote
