@@ -186,7 +186,8 @@ def test_the_copy_of_a_table_is_a_table(tmp_path):
     table = materialize(tmp_path / "t.csv", tmp_path / "table", target="y", id="id")
     copy = preshuffle(table, tmp_path / "copy", chunk_rows=32)
     rows = copy.source_rows
-    for again in (copy, open_table(tmp_path / "copy"), pickle.loads(pickle.dumps(copy))):
+    by_path = preshuffle(tmp_path / "table", tmp_path / "second")
+    for again in (copy, open_table(tmp_path / "copy"), pickle.loads(pickle.dumps(copy)), by_path):
         assert isinstance(again, Table) and again.stats == table.stats
         assert again.ids.tolist() == table.ids[rows].tolist()
         assert again.to_pandas().equals(table.to_pandas(rows))

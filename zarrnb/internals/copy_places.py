@@ -23,7 +23,6 @@ from .stored import ZarrSource
 from .structures import COPY_KEY, COPY_VERSION
 from .views import Over
 from .workspaces import is_free, names_in
-from .workspaces import local_folder as local_folder
 
 # %% ../../notebooks/internals/copy_places.ipynb #e20a1f5d
 def origins(source: Source) -> Iterator[Source]:

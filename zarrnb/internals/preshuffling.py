@@ -19,7 +19,7 @@ import numpy as np
 from tqdm import tqdm
 
 from .checks import flag, seed_number, warn_user, whole_number
-from .copy_places import check_apart, check_free, local_folder, scratch_folder
+from .copy_places import check_apart, check_free, scratch_folder
 from .copy_store import Draft, as_json, group_attrs, version_for
 from .layout import leader
 from .ranges import Rows
@@ -28,9 +28,9 @@ from .sizes import parse_bytes
 from .slabs import Field, fields_of
 from .sources import Source, stored_of
 from .structures import COPY_KEY, COPY_VERSION, describe, member_names
-from .table_caching import workspace
-from .table_store import FORMAT_KEY
+from .table_format import FORMAT_KEY
 from .trees import Tree
+from .workspaces import local_folder, workspace
 from ..pairing import ArrayDataset, Arrays, arrays_of
 from ..streaming import open_array
 from ..tables import Table
@@ -62,6 +62,17 @@ def _table_rows(table: Table) -> Arrays:
     description = group_attrs(table._arrays.sources)[FORMAT_KEY]
     keys = [key for key in description["arrays"] if key not in _LABEL_ARRAYS]
     return arrays_of({key: table._source(key) for key in keys})
+
+
+def _rows_of(data: Any) -> tuple[Arrays, Table | None]:
+    """All that is to be shuffled, and the table, if `data` is one or the path of one."""
+    if not isinstance(data, Table):
+        arrays = arrays_of(data)
+        is_group = isinstance(data, str | os.PathLike) and arrays.tree.kind is dict
+        if not (is_group and FORMAT_KEY in group_attrs(arrays.sources)):
+            return arrays, None
+        data = Table(data)
+    return _table_rows(data), data
 
 
 def _describe_table(draft: Draft, table: Table, seed: int) -> None:
@@ -153,7 +164,7 @@ def preshuffle(
 
     Returns:
         The copy, as a `Dataset` whose `source_rows` holds each row's number in `data`. The copy of
-        a `Table` is a `Table`.
+        a `Table`, or of its path, is a `Table`.
 
     Raises:
         FileExistsError: If something is in the way at `store`.
@@ -170,8 +181,7 @@ def preshuffle(
     chunk_rows = None if chunk_rows is None else whole_number("chunk_rows", chunk_rows, 1)
     path = local_folder("store", store)
     spare = None if scratch is None else local_folder("scratch", scratch)
-    table = data if isinstance(data, Table) else None
-    arrays = arrays_of(data) if table is None else _table_rows(table)
+    arrays, table = _rows_of(data)
     if not arrays.n_rows:
         raise ValueError("The data has no rows to shuffle.")
     check_apart(path, spare, arrays.sources)
