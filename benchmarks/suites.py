@@ -100,7 +100,7 @@ BACKENDS = {
     "device-put": Entry("on_device.numpy_and_device_put"),
 }
 
-MLP = ({"width": 384},)
+MLP = ({"width": 192},)  # a step just over 2 ms on the recorded machine: the hardest case
 TRAINING = {
     "zarrnb": Entry("on_device.train_from_store", MLP),
     "on-device": Entry("on_device.train_from_device", MLP),

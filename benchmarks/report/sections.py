@@ -161,7 +161,7 @@ def preshuffles(figures: dict[str, Any]) -> str:
 
 
 def targets(results: Results) -> str:
-    return table(["measure", "result", "target", ""], [v.cells() for v in judge(results)])
+    return table(["measure", "result", "target", "verdict"], [v.cells() for v in judge(results)])
 
 
 def settings(results: Results) -> str:
