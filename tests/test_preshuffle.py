@@ -383,3 +383,11 @@ def test_a_killed_run_leaves_nothing_that_opens_and_the_next_clears_up(tmp_path)
     assert "c.0" in left and "zarr.json" not in left and os.listdir(tmp_path / "scratch")
     shuffled(np.arange(3000), tmp_path / "copy", scratch=tmp_path / "scratch")
     assert not os.listdir(tmp_path / "scratch")
+
+
+def test_a_bar_counts_the_rows_of_each_pass(tmp_path, capsys):
+    preshuffle(np.arange(2000), tmp_path / "copy")
+    lines = [line.split("\r")[-1] for line in capsys.readouterr().err.rstrip().split("\n")]
+    assert [line.split("|")[0] for line in lines] == [
+        f"Shuffling, pass {i} of 2: 100%" for i in (1, 2)
+    ]

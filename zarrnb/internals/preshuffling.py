@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from .checks import flag, seed_number, warn_user, whole_number
 from .copy_places import check_apart, check_free, scratch_folder
 from .copy_store import Draft, as_json, group_attrs, version_for
 from .layout import leader
+from .progress import progress_bar
 from .ranges import Rows
 from .scattering import Sizes, gather, scatter, sizes_for
 from .sizes import parse_bytes
@@ -130,7 +130,7 @@ def _write_rows(
     ]
     for i, counts in enumerate(passes):
         label = f"Shuffling, pass {i + 1} of 2"
-        bar = tqdm(desc=label, total=n_rows, unit=" rows", unit_scale=True, leave=False)
+        bar = progress_bar(True, n_rows, desc=label, unit=" rows", unit_scale=True)
         with bar, closing(counts):
             for n_done in counts:
                 bar.update(n_done)

@@ -27,12 +27,14 @@ class Bar(tqdm):
 Bar.set_lock(threading.RLock())
 
 
-def progress_bar(shown: bool, total: int | None, done: int = 0) -> Bar:
-    """A bar that counts steps up to `total`, if that is known."""
+def progress_bar(shown: bool, total: int | None, done: int = 0, **looks: Any) -> Bar:
+    """A bar that counts up to `total`, if that is known. `looks` go to tqdm."""
     in_notebook = hasattr(sys.stdout, "pub_thread")
     stream = sys.stdout if in_notebook else sys.stderr
     live = in_notebook or (stream is not None and stream.isatty())
+    if not shown or stream is None:  # otherwise tqdm decides, from TQDM_DISABLE
+        looks["disable"] = True
     return Bar(
-        total=total, initial=done, unit="step", file=stream, disable=not shown or stream is None,
-        mininterval=0.2 if live else 30, miniters=1, ncols=100 if in_notebook else None,
+        total=total, initial=done, file=stream, mininterval=0.2 if live else 30, miniters=1,
+        ncols=88 if in_notebook else None, **{"unit": "step", **looks},
     )  # fmt: skip
