@@ -127,9 +127,17 @@ def test_a_shard_is_read_in_parts_and_its_index_once(server, path, ranges):
 
 
 @pytest.mark.parametrize("ranges", ["all", "none", *ODD_RANGES])
-def test_whole_chunks_arrive_whatever_a_server_makes_of_ranges(server, ranges):
-    write_array(server.root / "y", VALUES, chunks=32)
-    source, server.ranges = open_array(f"{server.url}/y"), ranges
+@pytest.mark.parametrize("scheme", ["http", "s3", "gs", "az"])
+def test_whole_chunks_arrive_whatever_a_server_makes_of_ranges(server, scheme, ranges):
+    write_array(server.root / "bucket/y", VALUES, chunks=32)
+    unsigned = {"endpoint": server.url, "skip_signature": True}
+    url, options = {
+        "http": (f"{server.url}/bucket/y", None),
+        "s3": ("s3://bucket/y", {"region": "us-east-1", **unsigned}),
+        "gs": ("gs://bucket/y", unsigned),
+        "az": ("az://bucket/y", {"account_name": "dummy", **unsigned}),
+    }[scheme]
+    source, server.ranges = open_array(url, storage_options=options), ranges
     assert_same(epoch(source), VALUES)
     server.requests.clear()
     assert_same(epoch(source), VALUES)

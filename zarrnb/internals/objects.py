@@ -23,7 +23,10 @@ ONE_CALL_BYTES = 4 * 2**20
 
 def _refuses_range(error: Exception) -> bool:
     """Whether obstore's error blames the `Range` header, or the server's answer to it."""
-    blame = r"status code: (400|416|501)|(?i:content.range)|Wanted range|Requested \d+\.\.\d+, got"
+    blame = (
+        r"status code: (400|416|501)|(?i:content.range)|non-partial response|Wanted range"
+        r"|Requested \d+\.\.\d+, got"
+    )
     return type(error).__name__ == "NotSupportedError" or bool(re.search(blame, str(error)))
 
 
