@@ -114,8 +114,18 @@ def test_a_copied_lesson_runs_once_installed(installed):
     installed.run("python", "-m", "pytest", "--nbval", "--nbval-current-env", lesson)
 
 
-def test_the_cell_does_nothing_where_zarrnb_is_installed(installed):
+def test_the_cell_installs_nothing_where_zarrnb_is_installed(installed):
     assert installed.run_cell("git+file:///absent", "import subprocess; del subprocess.run") == ""
+
+
+@pytest.mark.parametrize(
+    ("jax", "added"), [("0.7.2", ["--xla_cpu_use_xnnpack=false"]), ("0.8.2", [])]
+)
+def test_the_cell_turns_xnnpack_off_only_where_it_is_faulty(jax, added, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", {"jax": jax}.get)
+    monkeypatch.setenv("XLA_FLAGS", "--the_readers_own")
+    exec(CELL, {})
+    assert os.environ["XLA_FLAGS"].split() == ["--the_readers_own", *added]
 
 
 def test_the_cell_finds_a_wheel_among_kaggle_inputs_and_holds_jax(runtime, wheel):

@@ -53,6 +53,21 @@ def test_fit_is_gradient_descent_with_means_weighted_by_rows(options):
     assert_close([epoch["loss"] for epoch in fitted.history], list(seen.reshape(2, 19).mean(1)))
 
 
+def test_a_wide_layer_sees_every_update():
+    """Some versions of JAX keep the first weights that they saw at an address."""
+    x = np.random.default_rng(0).normal(size=(256, 784)).astype("float32")
+    start = np.full((784, 256), 0.01, "float32")
+    wanted = start
+    for rows in np.split(x, 4):
+        wanted = wanted - 0.1 * rows.T @ (rows @ wanted) / len(rows)
+
+    def loss(w, rows):
+        return ((rows @ w) ** 2).sum(axis=1) / 2
+
+    fitted = fit(loss, start, SGD, DataLoader(x, batch_size=64))
+    np.testing.assert_allclose(fitted.params, wanted, atol=1e-5)
+
+
 def test_lists_and_iterators_of_batches_train_too():
     batches = list(loader_of(backend="numpy"))
     params, _ = by_hand(batches * 2)

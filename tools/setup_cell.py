@@ -1,5 +1,6 @@
 #| include: false
-# Set-up for Colab and Kaggle. Where zarrnb is already installed, this cell does nothing.
+# Set-up for Colab and Kaggle. Where zarrnb is already installed, this cell installs nothing.
+import os
 import subprocess
 import sys
 from importlib import metadata, util
@@ -19,3 +20,7 @@ if not getattr(util.find_spec("zarrnb"), "origin", None):
     pip = [sys.executable, "-m", "pip", "install", "-q", target, *same_jax]
     if (done := subprocess.run(pip, capture_output=True, text=True)).returncode:
         raise RuntimeError(f"pip could not install {target}:\n{done.stderr}")
+
+# On some CPUs, these versions of JAX multiply by outdated weights unless XNNPACK is off.
+if metadata.version("jax") in ("0.7.2", "0.8.0", "0.8.1"):
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_xnnpack=false"

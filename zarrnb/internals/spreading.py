@@ -86,6 +86,13 @@ def place(tree: Any, home: Sharding | None, *, copy: bool = False) -> Any:
 
     return jax.tree.map(put, tree)
 
+# %% ../../notebooks/internals/spreading.ipynb #b2c1b396
+def _compiler_options(home: Sharding | None) -> dict[str, Any] | None:
+    if jax.__version_info__ >= (0, 8, 2):
+        return None
+    device, *_ = jnp.zeros(()).devices() if home is None else home.device_set
+    return {"xla_cpu_use_xnnpack": False} if device.platform == "cpu" else None
+
 # %% ../../notebooks/internals/spreading.ipynb #1cda16ae
 def jit_at(
     home: Sharding | None,
@@ -94,10 +101,11 @@ def jit_at(
     donate: tuple[int, ...] = (),
 ) -> Callable[..., Any]:
     """`function` compiled. `results` holds the shardings of what it returns; by default, `home`."""
+    options = _compiler_options(home)
     if not isinstance(home, NamedSharding):
-        return jax.jit(function, donate_argnums=donate)
+        return jax.jit(function, donate_argnums=donate, compiler_options=options)
     results = home if results is None else results
     if AxisType.Explicit in home.mesh.axis_types:
         abstract = jax.tree.map(lambda s: NamedSharding(s.mesh.abstract_mesh, s.spec), results)
         function = jax.sharding.auto_axes(function, out_sharding=abstract)
-    return jax.jit(function, out_shardings=results, donate_argnums=donate)
+    return jax.jit(function, out_shardings=results, donate_argnums=donate, compiler_options=options)
