@@ -10,6 +10,9 @@ import zarr
 from arrays import counted, numbered, rows_of
 
 from zarrnb import DataLoader, Subset, TimeWindows, concat, split, write_array
+from zarrnb.internals.holding import Kept
+from zarrnb.internals.sources import stored_of
+from zarrnb.pairing import arrays_of
 
 RNG = np.random.default_rng(0)
 CHOICES = {
@@ -184,6 +187,23 @@ def test_the_loader_allocates_no_more_than_memory(pair, view, shuffle):
 
     loader = DataLoader(data, "numpy", 64 if pair[0].shape[1] > 1 else 512, shuffle, memory="8MiB")
     assert traced_peak(run) <= 8 * 2**20
+
+
+@pytest.mark.parametrize("n_bands", [1, 5])
+@pytest.mark.parametrize("path", ["direct", "general"])
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_a_read_of_one_byte_rows_holds_no_more_than_it_is_allotted(view, path, n_bands):
+    """Row numbers outweigh such rows. Whether an epoch's peak shows that depends on timing."""
+    labels = np.random.default_rng(0).integers(0, 9, 600_000, "int8")
+    filters = [zarr.codecs.TransposeCodec(order=[0])] * (path == "general")
+    array = write_array(None, labels, chunks=50_000, filters=filters)
+    source = stored_of(arrays_of(view(array, len(labels))).sources[0])
+    assert source.read_path == path
+    kept, apart = Kept(source), source.grid.bounds([0, 2, 4, 6, 8])
+    allotted = source.scratch_bytes(n_bands) + n_bands * source.band_bytes
+    assert max(map(traced_peak, kept.reads(apart, n_bands))) <= allotted + 2**15
+    for start, stop in apart:
+        np.testing.assert_array_equal(kept.values[start:stop], source[start:stop])
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ import zarr
 from .decoding import DECODERS, Bytes, decode_zstd_run, strip_crc32c
 from .fetching import read_error
 from .formats import ChunkFormat
-from .ranges import Ranges, Rows, expand, lengths, offsets, run_bounds
+from .ranges import Ranges, Rows, as_index, expand, lengths, offsets, run_bounds
 from .sizes import KIB
 from .stored import ZarrSource
 
@@ -108,9 +108,7 @@ class DirectSource(ZarrSource):
                     self._decode(data, coords[i], slot)
                     if not in_place:
                         own = pieces[bounds[band] : bounds[band + 1]]
-                        target[...] = scratch[
-                            slice(*own[0]) if len(own) == 1 else expand(own), *inside
-                        ]
+                        target[...] = scratch[as_index(own), *inside]
 
     def _groups(self, bands: Rows, tiles: list[Tile]) -> Iterator[tuple[int, Rows]]:
         """Each tile of each band, a group at a time: the first one's number, and coordinates."""

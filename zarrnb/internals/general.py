@@ -19,8 +19,8 @@ from zarrnb.internals.ranges import (
     Grid,
     Ranges,
     Rows,
+    as_index,
     as_ranges,
-    expand,
     lengths,
     offsets,
     run_bounds,
@@ -108,12 +108,7 @@ class GeneralSource(ZarrSource):
         at = offsets(lengths(pieces)).tolist()
         pieces -= origins[:, None]
         first_axis = [
-            (
-                int(bands[a]),
-                int(ends[a] - origins[a]),
-                slice(*pieces[a].tolist()) if b - a == 1 else expand(pieces[a:b]),
-                slice(at[a], at[b]),
-            )
+            (int(bands[a]), int(ends[a] - origins[a]), pieces[a:b], slice(at[a], at[b]))
             for a, b in itertools.pairwise(run_bounds(bands).tolist())
         ]
         others = [_spans(*pair) for pair in zip(self._axes[1:], columns, strict=True)]
@@ -121,12 +116,12 @@ class GeneralSource(ZarrSource):
         while group := list(itertools.islice(tiles, self._at_once)):
             coords = np.array([tile[0] for tile in group], np.int64)
             found = self.fetch(coords)
-            for i, (_, shape, inside, outside) in enumerate(group):
+            for i, (_, shape, (own, *inside), outside) in enumerate(group):
                 data, found[i] = found[i], None
                 if data is None:
                     out[outside] = self.absent(coords[i])
                 else:
-                    out[outside] = self._values(data, shape, coords[i])[inside]
+                    out[outside] = self._values(data, shape, coords[i])[as_index(own), *inside]
 
     def _values(self, data: Bytes, shape: tuple[int, ...], coords: Rows) -> np.ndarray:
         try:

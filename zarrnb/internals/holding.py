@@ -63,7 +63,10 @@ class Kept:
             if len(ranges) == 1:
                 self.source.read_into(ranges, self.values[ranges[0, 0] : ranges[0, 1]])
             elif len(ranges):
-                self.values[expand(ranges)] = self.source.read(ranges)
+                # By slices, since the numbers of the rows could far outweigh the rows.
+                rest = self.source.read(ranges)
+                for start, stop in ranges.tolist():
+                    self.values[start:stop], rest = rest[: stop - start], rest[stop - start :]
             self._loaded[chunks] = True
 
 

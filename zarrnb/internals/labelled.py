@@ -20,7 +20,7 @@ from .fetching import ReadError
 from .grafting import Graft, grafted, links, selection_of
 from .groups import Variable, data_names, unknown_name
 from .paths import adopted_source
-from .ranges import Grid, Ranges, as_ranges, expand, lengths, offsets, run_bounds
+from .ranges import Grid, Ranges, as_index, as_ranges, lengths, offsets, run_bounds
 from .redacting import describe, safe_cause
 from .sizes import MIB
 from .sources import MemorySource, Source
@@ -111,8 +111,7 @@ class LazySource(LabelledSource):
         return own
 
     def _fill(self, ranges: Ranges, columns: tuple[slice, ...], out: np.ndarray) -> None:
-        rows = slice(*ranges[0].tolist()) if len(ranges) == 1 else expand(ranges)
-        out[...] = xr.Variable(self.dims, self.parts["chain"])[rows, *columns].values
+        out[...] = xr.Variable(self.dims, self.parts["chain"])[as_index(ranges), *columns].values
 
 # %% ../../notebooks/internals/labelled.ipynb #f2f7162c
 class DaskSource(LabelledSource):
@@ -132,18 +131,14 @@ class DaskSource(LabelledSource):
         )
         return 4 * self.chunk_bytes + stored
 
-    def _spans(self, axis: int, ranges: Ranges) -> list[tuple[int, Any, slice]]:
+    def _spans(self, axis: int, ranges: Ranges) -> list[tuple[int, Ranges, slice]]:
         """Each block under `ranges`: its number, its wanted part, and where that goes."""
         grid = self._grids[axis]
         chunks, pieces = grid.cut(ranges)
         at = offsets(lengths(pieces)).tolist()
         pieces -= grid.bounds(chunks)[:, :1]
         return [
-            (
-                int(self._blocks[axis][chunks[a]]),
-                slice(*pieces[a].tolist()) if b - a == 1 else expand(pieces[a:b]),
-                slice(at[a], at[b]),
-            )
+            (int(self._blocks[axis][chunks[a]]), pieces[a:b], slice(at[a], at[b]))
             for a, b in itertools.pairwise(run_bounds(chunks).tolist())
         ]
 
@@ -155,7 +150,7 @@ class DaskSource(LabelledSource):
         for tile in itertools.product(*itertools.starmap(self._spans, enumerate(wanted))):
             block, inside, outside = zip(*tile, strict=True)
             tasks, _ = cull(self.parts, [key := (self._key, *block)])
-            out[outside] = np.asarray(get_sync(tasks, key, callbacks=[]))[inside]
+            out[outside] = np.asarray(get_sync(tasks, key, callbacks=[]))[*map(as_index, inside)]
 
 # %% ../../notebooks/internals/labelled.ipynb #6a3be2e2
 def labelled_source(

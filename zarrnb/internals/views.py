@@ -80,7 +80,10 @@ class Thinned(Over):
         return int(np.diff(run_bounds(self.grid.chunk_of(self.runs.at[:-1]))).max(initial=0))
 
     def scratch_bytes(self, n_bands: int) -> int:
-        return super().scratch_bytes(n_bands) + n_bands * self._ranges_a_chunk * RANGE_BYTES
+        # Rows with gaps between them are copied by number, a chunk at a time.
+        numbers = 16 * self.grid.max_rows if self._ranges_a_chunk > 1 else 0
+        ranges = n_bands * self._ranges_a_chunk * RANGE_BYTES
+        return super().scratch_bytes(n_bands) + numbers + ranges
 
     def read_into(self, ranges: Ranges, out: np.ndarray) -> None:
         self.parts[0].read_into(self.runs.take(Runs.of(ranges)).ranges(), out)
